@@ -1,0 +1,16 @@
+name: bestrank
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - jupyterlab
+  - papermill
+  - matplotlib-base
+  - seaborn-base
+  - pandas
+  - scipy
+  - pip:
+      # bestrank itself, with torch 2.13.0 and transformer-lens 4.5
+      - --editable .
