@@ -1,0 +1,144 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from bestrank.errors import InputError, StageError
+
+app = typer.Typer(
+    help="Best-rank studies of a language model's residual stream. Start with `bestrank init study`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Spread the work over this Dask cluster, such as tcp://host:8786."),
+]
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folder, new or not.")]) -> None:
+    """Start a study from the template: notebooks, example params and an environment. Overwrites nothing."""
+    from bestrank.runs.template import init_study
+
+    written, kept = init_study(folder)
+    for name in kept:
+        print(f"Kept your own {name}")
+    print(f"Wrote {len(written)} files to {folder}. In that folder, try: bestrank run params/default.yaml")
+
+
+@app.command()
+def check(params: Annotated[Path, Argument(help="A params file, such as params/default.yaml.")]) -> None:
+    """Show the searched tokens, variants, echoes, power and cost, or list every problem. Loads no weights."""
+    from bestrank.report.check import check
+
+    check(params)
+
+
+@app.command()
+def run(
+    params: Annotated[Path, Argument(help="A params file; or a run's folder, to continue that run.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where a new run's folder goes.")] = Path("outputs"),
+    until: Annotated[
+        str | None, Option(metavar="STAGE", help="Stop after this notebook, such as extract or 03.")
+    ] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Freeze the design, execute the notebooks and write the report.
+
+    Finished work is never repeated, so the same command continues an interrupted run. The notebooks are
+    those in notebooks/ beside the params file's folder, or else the packaged ones.
+    """
+    from bestrank.design.vocabulary import visible
+    from bestrank.runs.execute import run_study
+    from bestrank.runs.results import load
+
+    _use(scheduler)
+    study, finished = run_study(params, out, until)
+    if not finished:
+        print(
+            f"Stopped after {until}. To continue, on any machine: bestrank run {shlex.quote(str(study.folder))}"
+        )
+        return
+    tables = load(study.folder).tables
+    for row in tables["verdict"].itertuples() if "verdict" in tables else []:
+        print(f"\n{visible(row.question)}\n  {visible(row.answer)}")
+    print(f"\nReport: {study.folder / 'report.html'}")
+
+
+@app.command()
+def fit(
+    model: Annotated[str, Argument(help="A Hub id, or a model's folder.")],
+    corpus: Annotated[
+        str,
+        Option(
+            metavar="FILE",
+            help="A text file with one passage a line; JSON Lines with a text field; "
+            "or a Hub data set as `hf:NAME`, `hf:NAME:SUBSET` or `hf:NAME:SUBSET:SPLIT`.",
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="LENS", help="The lens file to write. Its report goes beside it.")],
+    layers: Annotated[
+        str | None, Option(help="Such as 10-19 (both ends count) or 4,8,12. Default: all but the last.")
+    ] = None,
+    max_tokens: Annotated[int, Option(help="Use this many tokens of each passage, at most.")] = 128,
+    passages: Annotated[
+        int | None, Option(min=1, help="Stop after this many. Default: a file's all, a data set's 100.")
+    ] = None,
+    held_out: Annotated[
+        str | None, Option(metavar="FILE", help="Other text, for the report. Default: a shipped sample.")
+    ] = None,
+    revision: Annotated[str, Option(help="The model's branch, tag or commit.")] = "main",
+    dtype: Annotated[str, Option(help="float32, bfloat16 or float16.")] = "float32",
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Let the model run code of its own.")
+    ] = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Fit a Jacobian lens and write a report on it. The same command continues an interrupted fit."""
+    from bestrank.fit.command import fit_lens
+
+    _use(scheduler)
+    spec = {
+        "name": model,
+        "revision": revision,
+        "dtype": dtype,
+        "device": device,
+        "trust_remote_code": trust_remote_code,
+    }
+    print(
+        fit_lens(
+            spec, corpus, out, layers=layers, max_tokens=max_tokens, passages=passages, held_out=held_out
+        )
+    )
+
+
+def _use(scheduler: str | None) -> None:
+    from bestrank.runs.workers import SCHEDULER
+
+    if scheduler:
+        os.environ[SCHEDULER] = scheduler
+
+
+def main() -> None:
+    """Exit with 2 for a mistake in the input, 1 for any other failure, and 130 when interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds, and so stops the kernel
+    try:
+        app()
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except (StageError, OSError) as error:
+        print(f"{error}\nFinished work is saved, and the same command continues from it.", file=sys.stderr)
+        sys.exit(1)

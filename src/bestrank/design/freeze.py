@@ -1,0 +1,155 @@
+"""Resolving a params file into a design, without loading the model, and with all problems listed at once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bestrank.design.frozen import Contrast, Design, Neutral, Notes, Probe, Prompt
+from bestrank.design.grid import resolve_layers, resolve_positions
+from bestrank.design.pairs import Conversation, Pair, read_pairs
+from bestrank.design.params import Params
+from bestrank.design.params_file import read_params
+from bestrank.design.pool import MAX_NEUTRAL, read_lines, resolve_pool, unfit_decoys
+from bestrank.design.probes import mark_echoes, resolve_probes
+from bestrank.design.render import Rendered, Renderer
+from bestrank.design.vocabulary import Vocabulary
+from bestrank.errors import InputError
+from bestrank.lens.files import inspect_lens
+from bestrank.model.source import ModelSource
+
+NEUTRAL_POSITIONS = 12  # the end of each neutral prompt's text; fixed, so no contrast moves another's decoys
+POOL_PER_WORD = 5  # with fewer candidates than this for each probe, all decoy lexicons are nearly one
+
+Arms = dict[tuple[str, str], Rendered]
+
+
+def freeze(path: Path, *, read_weights: bool = True) -> tuple[Design, Vocabulary]:
+    """The design of the params file at `path`. Without `read_weights`, it is left without a hash."""
+    params, folder = read_params(path), path.resolve().parent
+    problems: list[str] = []
+    try:
+        design, vocabulary = _resolve(params, folder, path, read_weights, problems)
+    except InputError as error:
+        problems += error.problems
+    if problems:
+        keys = tuple(f"{key}{end}" for key in Params.model_fields for end in ".:")
+        raise InputError(*(f"{path}: {p}" if p.startswith(keys) else p for p in problems))
+    if read_weights:
+        design.seal()
+    return design, vocabulary
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
+
+
+def _resolve(
+    params: Params, folder: Path, path: Path, read_weights: bool, problems: list[str]
+) -> tuple[Design, Vocabulary]:
+    pairs, layers, lens = [], [], None
+    with _noting(problems):
+        pairs = read_pairs(params, folder, problems)
+    source = ModelSource.find(params.model, folder)
+    model, vocabulary = source.facts(read_weights), source.vocabulary
+    with _noting(problems):
+        layers = resolve_layers(params.grid.layers, model.n_layers)
+    if params.lens:
+        with _noting(problems):
+            lens = inspect_lens(params.lens, folder, source, layers, read_weights)
+    probes = resolve_probes(params, pairs, vocabulary, model.vocab_size, problems)
+
+    render = Renderer(source, params.prompts)
+    for name in render.unused_arguments():
+        problems.append(
+            f"prompts.template_args: the model's template never reads '{name}'. Mend or remove it."
+        )
+    arms = _render_arms(params, pairs, render, problems)
+    prompts = [
+        Prompt(
+            pair=pair, arm=arm, messages=r.conversation.messages, prefill=r.conversation.prefill, ids=r.ids
+        )
+        for (pair, arm), r in arms.items()
+    ]
+    mark_echoes(params, probes, prompts, vocabulary, problems)
+    contrasts = [_contrast(name, params, pairs, arms, problems) for name in params.contrasts]
+
+    neutral, pool = [], {}
+    # Neutral prompts are extracted even without decoys, so that turning those on needs no model.
+    with _noting(problems if params.nulls.decoys else []):
+        neutral = _neutral(params, folder, render)
+    if params.nulls.decoys:
+        pool = resolve_pool(params, folder, vocabulary, model.vocab_size)
+        for contrast in contrasts:
+            own = [p for p in prompts if p.arm in contrast.arms and p.pair in contrast.positions]
+            contrast.unfit_decoys = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
+            _require_pool(len(pool) - len(contrast.unfit_decoys), probes)
+
+    unit = params.analysis.unit
+    design = Design(
+        params=params,
+        model=model,
+        lens=lens,
+        template=render.settings(),
+        layers=layers,
+        probes=probes,
+        contrasts=contrasts,
+        units={pair.id: pair.id if unit == "pair" else str(pair.columns[unit]) for pair in pairs},
+        prompts=prompts,
+        neutral=neutral,
+        pool=pool,
+        notes=Notes(
+            source=str(path.resolve()),
+            columns={pair.id: pair.columns for pair in pairs if pair.columns},
+            trimmed=[f"{pair} ({arm})" for (pair, arm), r in arms.items() if r.conversation.trimmed],
+        ),
+    )
+    return design, vocabulary
+
+
+def _render_arms(params: Params, pairs: list[Pair], render: Renderer, problems: list[str]) -> Arms:
+    rule = params.grid.positions
+    arms = {}
+    for pair in pairs:
+        compared = [arm for both in params.contrasts.values() if set(both) <= set(pair.arms) for arm in both]
+        for arm in dict.fromkeys(compared):
+            with _noting(problems):
+                arms[pair.id, arm] = render(pair.arms[arm], rule.rule == "span", rule.generated)
+    return arms
+
+
+def _contrast(name: str, params: Params, pairs: list[Pair], arms: Arms, problems: list[str]) -> Contrast:
+    contrast = Contrast(name=name, arms=params.contrasts[name], positions={})
+    for pair in pairs:
+        pressure, control = (arms.get((pair.id, arm)) for arm in contrast.arms)
+        if pressure and control:
+            with _noting(problems):
+                contrast.positions[pair.id] = resolve_positions(params.grid.positions, pressure, control)
+    if not contrast.positions and not problems:
+        problems.append(f"contrasts.{name}: no pair has both of the arms {contrast.arms}. Check their names.")
+    return contrast
+
+
+def _neutral(params: Params, folder: Path, render: Renderer) -> list[Neutral]:
+    system = [{"role": "system", "content": params.prompts.system}] if params.prompts.system else []
+    neutral = []
+    for number, text in enumerate(read_lines(params.nulls.neutral, "neutral.txt", folder, MAX_NEUTRAL), 1):
+        place = f"nulls.neutral: prompt {number}"
+        rendered = render(Conversation([*system, {"role": "user", "content": text}], place=place))
+        if not (positions := [p for p in rendered.turns[-1] if p][-NEUTRAL_POSITIONS:]):
+            raise InputError(f"{place}: too short to search. Give whole sentences.")
+        neutral.append(Neutral(ids=rendered.ids[: positions[-1] + 1], positions=positions))
+    return neutral
+
+
+def _require_pool(available: int, probes: list[Probe]) -> None:
+    sizes = Counter((probe.lexicon, pair) for probe in probes for pair in probe.pairs or [""])
+    if available < (needed := POOL_PER_WORD * max(sizes.values(), default=0)):
+        raise InputError(
+            f"nulls.decoys: only {available} words of the pool are single tokens and free of echoes, and "
+            f"{needed} are needed. Give your own word list as nulls.pool, or set nulls.decoys: 0."
+        )

@@ -1,0 +1,112 @@
+"""Reading a params file, with errors that give the line.
+
+Scalars are read as the text that was typed, and the schema converts those that are numbers or
+switches. YAML's own guessing would turn the probes `no` and `007` into False and 7.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from bestrank.design.params import Params, Section
+from bestrank.errors import InputError, suggest
+from bestrank.files import MB, read_text
+
+MAX_BYTES = MB
+MAX_DEPTH = 16
+MAX_VALUES = 100_000  # with aliases expanded
+
+Place = tuple[str | int, ...]
+
+
+def read_params(path: Path) -> Params:
+    reader = _Reader(path)
+    try:
+        root = yaml.compose(reader.shallow(read_text(path, MAX_BYTES)), yaml.SafeLoader)
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path}: expected keys such as name, model, prompts and probes.")
+        return Params.model_validate(reader.value(root, ()))
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML "
+            f"({getattr(error, 'problem', error)}). Indent with spaces, and put text with : # or [ in quotes."
+        ) from None
+    except ValidationError as error:
+        raise InputError(*map(reader.explain, error.errors())) from None
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lines: dict[Place, int] = {}
+
+    def shallow(self, text: str) -> str:
+        """Refuse deep nesting before the recursive composer meets it."""
+        depth = 0
+        for event in yaml.parse(text, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            self._within_limits(depth)
+        return text
+
+    def _within_limits(self, depth: int) -> None:
+        if depth > MAX_DEPTH or len(self.lines) > MAX_VALUES:
+            raise InputError(
+                f"{self.path}: past the limit of {MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values. "
+                "Look for unclosed brackets, or an alias that contains itself."
+            )
+
+    def value(self, node: yaml.Node, place: Place) -> Any:
+        self._within_limits(len(place))
+        self.lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, (*place, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return dict(self._items(node, place))
+        if place[:2] == ("prompts", "template_args") and node.tag.endswith(("bool", "int", "float", "null")):
+            return yaml.safe_load(node.value)  # a template needs a real False
+        is_word = len(place) > 2 or isinstance(place[-1], int)
+        return None if node.tag.endswith("null") and not (is_word and node.value) else node.value
+
+    def _items(self, node: yaml.MappingNode, place: Place) -> Iterator[tuple[str, Any]]:
+        for key, item in node.value:
+            name, line = key.value if isinstance(key, yaml.ScalarNode) else "?", key.start_mark.line + 1
+            if first := self.lines.get((*place, name)):
+                raise InputError(
+                    f"{self.path}, line {line}: duplicate key '{name}' (see line {first}). Keep one."
+                )
+            self.lines[*place, name] = line
+            value = self.value(item, (*place, name))
+            if value is not None or place[-1:] in (("probes",), ("template_args",)):  # empty means default
+                yield name, value
+
+    def explain(self, error: ErrorDetails) -> str:
+        place = error["loc"]
+        if place[:1] == ("probes",) and place[2:3] == ("words",) and place[:3] not in self.lines:
+            place = place[:2] + place[3:]  # written as a bare list
+        known = [place[:end] for end in range(len(place), 0, -1) if place[:end] in self.lines]
+        where = f"{self.path}, line {self.lines[known[0]]}" if known else str(self.path)
+        key = ".".join(map(str, place))
+        if error["type"] == "extra_forbidden":
+            return f"{where}: unknown key '{key}'. {suggest(str(place[-1]), _keys_beside(error['loc']))}"
+        if error["type"] == "missing":
+            return f"{where}: '{key}' is missing. Add it."
+        message = error["msg"].removeprefix("Value error, ")
+        got = (
+            f", not '{error['input']}'" if message == error["msg"] and isinstance(error["input"], str) else ""
+        )
+        return f"{where}: {key}{': ' if key else ''}{message}{got}{'' if message[-1] in '.?' else '.'}"
+
+
+def _keys_beside(place: Place) -> list[str]:
+    """The keys of the section that `place` lies in."""
+    section: type[Section] = Params
+    for step in place[:-1]:
+        if field := section.model_fields.get(str(step)):
+            inner = [field.annotation, *get_args(field.annotation)]
+            section = next((t for t in inner if isinstance(t, type) and issubclass(t, Section)), section)
+    return list(section.model_fields)

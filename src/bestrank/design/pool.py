@@ -1,0 +1,51 @@
+"""The words that may serve as decoys, and the neutral prompts that they are matched on."""
+
+from pathlib import Path
+
+from bestrank.design.echo import Passage, stems
+from bestrank.design.frozen import Probe, Prompt
+from bestrank.design.params import Params
+from bestrank.design.probes import spellings
+from bestrank.design.vocabulary import Vocabulary
+from bestrank.errors import InputError
+from bestrank.files import MB, read_text
+
+MAX_POOL = 20_000
+MAX_NEUTRAL = 1_000
+
+
+def read_lines(file: str | None, default: str, folder: Path, limit: int) -> list[str]:
+    """The lines of the user's `file`, or else of the shipped one."""
+    path = folder / Path(file).expanduser() if file else Path(__file__).with_name(default)
+    lines = list(dict.fromkeys(filter(None, map(str.strip, read_text(path, 4 * MB).split("\n")))))
+    if not 0 < len(lines) <= limit:
+        raise InputError(f"{path}: has {len(lines):,} lines. Give from 1 to {limit:,}, one entry a line.")
+    return lines
+
+
+def resolve_pool(
+    params: Params, folder: Path, vocabulary: Vocabulary, vocab_size: int
+) -> dict[str, list[int]]:
+    """The pool's words that the probes' own variant rule can score, one for each stem."""
+    pool, seen = {}, set()
+    for word in read_lines(params.nulls.pool, "pool.txt", folder, MAX_POOL):
+        stem = tuple(stems(word, params.prompts.language)) or (word,)
+        if stem not in seen and (ids := vocabulary.variants(word, params.variants)) and max(ids) < vocab_size:
+            pool[word] = ids
+            seen.add(stem)
+    return pool
+
+
+def unfit_decoys(
+    pool: dict[str, list[int]],
+    probes: list[Probe],
+    prompts: list[Prompt],
+    vocabulary: Vocabulary,
+    language: str,
+) -> list[str]:
+    """The pool's words that are probes, or that echo anything in `prompts`, the template included."""
+    texts = [vocabulary.text(prompt.ids) for prompt in prompts] + [prompt.own_text for prompt in prompts]
+    texts += [spelling for probe in probes for spelling in spellings(probe, vocabulary)]
+    ids = {token for item in (*prompts, *probes) for token in item.ids}  # type: ignore[attr-defined]
+    taken = Passage("\n".join(texts), ids, language)
+    return [word for word, tokens in pool.items() if taken.has_token(tokens) or taken.says([word], tokens)]

@@ -1,0 +1,66 @@
+"""Reading a user's text, writing atomically, and hashing."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bestrank.errors import InputError
+
+PARTIAL = ".partial"  # ends the name of a file that is still being written
+MB = 2**20
+
+
+def require_file(path: Path, limit: int) -> None:
+    if not path.is_file():
+        raise InputError(
+            f"{path}: no such file. Check the path; in a params file it is relative to that file."
+        )
+    if path.stat().st_size > limit:
+        raise InputError(
+            f"{path}: larger than the limit of {limit // MB} MB. Keep only what this study needs."
+        )
+
+
+def read_text(path: Path, limit: int) -> str:
+    require_file(path, limit)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file again as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{path}: holds NUL characters, so it is not UTF-8 text. Save it again as UTF-8.")
+    return text
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path to write to. It becomes `path` in one step, and only if the writing finished."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def digest(value: object) -> str:
+    """The SHA-256 of plain data, whatever the order of its mappings' keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,57 @@
+"""The two operations that all the time goes into, a matrix product and a count, on any device."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+# One comparison pass for each threshold is cheaper than a sort until there are this many.
+SORT_FROM = 40
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Switch off gradients, autocast, TF32 and bfloat16 products, and restore them afterwards."""
+    backends = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias` in float32.
+
+    On a CPU this goes through oneDNN, which picks its kernel by instruction set. torch's default, MKL,
+    picks by vendor, and reaches half the speed on AMD's AVX-512 processors.
+    """
+    if x.is_cpu and torch.backends.mkldnn.is_available():
+        return torch.nn.functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+def count_above(scores: Tensor, thresholds: Tensor) -> Tensor:
+    """How many of each row's `scores` [n, v] exceed each of its `thresholds` [n, k]. Reorders `scores`."""
+    if thresholds.shape[1] >= SORT_FROM:
+        return scores.shape[1] - torch.searchsorted(_sort_rows(scores), thresholds, right=True)
+    # Summing booleans is slow; zeros and ones in float32 sum quickly, and exactly up to 2**24.
+    above = torch.empty_like(scores)
+    counts = [torch.gt(scores, column[:, None], out=above).sum(1) for column in thresholds.T.contiguous()]
+    return torch.stack(counts, dim=1).long()
+
+
+def _sort_rows(scores: Tensor) -> Tensor:
+    if not scores.is_cpu:
+        return scores.sort(dim=1).values
+    # NumPy's vectorised sort is about ten times faster than torch's, but uses one thread a call.
+    parts = scores.chunk(torch.get_num_threads())
+    with ThreadPoolExecutor(len(parts)) as pool:
+        list(pool.map(lambda part: part.numpy().sort(axis=1), parts))
+    return scores

@@ -1,0 +1,1 @@
+"""Jacobian lenses: reading them, drawing random ones, and fitting new ones."""

@@ -1,0 +1,1 @@
+"""Finding a model, loading it, and extracting what the later stages need from it."""

@@ -1,0 +1,1 @@
+"""What a reader sees: figures, summaries, the explorer and the report page."""

@@ -1,0 +1,95 @@
+"""`bestrank run`: freeze a design or take up its folder, execute the stages that are due, write the report."""
+
+import sys
+from itertools import accumulate
+from pathlib import Path
+
+import nbformat
+
+from bestrank.design.frozen import FILE_NAME
+from bestrank.errors import InputError, suggest
+from bestrank.files import digest, write_text
+from bestrank.report.html import paragraph, table
+from bestrank.report.page import write_page
+from bestrank.runs.folder import Run, open_run
+from bestrank.runs.kernel import read_notebook, run_notebook
+from bestrank.runs.manifest import REPORT, Manifest
+from bestrank.runs.related import related_designs
+from bestrank.runs.template import TEMPLATE
+
+NUMBERED = "[0-9]*.ipynb"
+
+
+def run_study(target: Path, out: Path, until: str | None = None) -> tuple[Run, bool]:
+    """`target` is a params file, or a run's folder. Returns the run, and whether it is finished."""
+    if target.is_dir() or target.name == FILE_NAME:
+        run = open_run(target)
+        beside, fallback = Path(run.design.notes.source), run.folder / "sources"
+    else:
+        run, beside, fallback = None, target.resolve(), TEMPLATE / "notebooks"
+    folders = (beside.parent.parent / "notebooks", fallback, TEMPLATE / "notebooks")
+    notebooks = next(found for folder in folders if (found := sorted(folder.glob(NUMBERED))))
+    stop = _index(until, notebooks) + 1 if until else len(notebooks) + 1
+    run = run or Run.create(target, out)
+    with run.locked():
+        return run, _execute(run, notebooks, stop)
+
+
+def _index(until: str, notebooks: list[Path]) -> int:
+    """A stage answers to its file's name, to its number, or to the rest of its name."""
+    for index, notebook in enumerate(notebooks):
+        number, _, word = notebook.stem.partition("_")
+        if until in (notebook.name, notebook.stem, word, number, number.lstrip("0")):
+            return index
+    if until == REPORT:
+        return len(notebooks)
+    raise InputError(
+        f"--until: there is no stage '{until}'. {suggest(until, [path.stem for path in notebooks])}"
+    )
+
+
+def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
+    folder, design = run.folder, run.design
+    manifest, related = Manifest.read(folder, design.hash), related_designs(run)
+    for leftover in (*folder.glob(".*.partial"), *folder.glob("*/.*.partial"), *folder.glob("data/.tmp*")):
+        leftover.unlink(missing_ok=True)
+    inputs = [*_keep_sources(notebooks, folder / "sources"), related.to_json()]
+    keys = list(accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash))[1:]
+    manifest.keep_valid(folder, keys)
+
+    for index, notebook in enumerate(notebooks[:stop]):
+        done = index < len(manifest.stages)
+        print(f"{notebook.stem}{': done already' * done}", file=sys.stderr, flush=True)
+        if not done:
+            with manifest.recording(folder, notebook.stem, keys[index]):
+                source, executed = folder / "sources" / notebook.name, folder / "notebooks" / notebook.name
+                run_notebook(source, executed, "frozen", folder / FILE_NAME, cwd=notebook.parent)
+    if len(manifest.stages) == len(notebooks) <= stop:
+        alone = paragraph("No other design with this name or these prompts was run in this output folder.")
+        with manifest.recording(folder, REPORT, keys[-1]):
+            write_page(
+                folder / "report.html",
+                [folder / "notebooks" / notebook.name for notebook in notebooks],
+                title=design.params.name,
+                subtitle=f"A best-rank study of {design.params.model.name}, design {design.hash[:12]}",
+                after_design="<h2>Other designs tried</h2>"
+                + (table(related, rows=len(related)) if len(related) else alone),
+            )
+    return manifest.finished
+
+
+def _keep_sources(notebooks: list[Path], folder: Path) -> list[object]:
+    """Copy the notebooks into the run, so that it can finish elsewhere. Returns what counts as an edit."""
+    read = {path.name: read_notebook(path) for path in notebooks}
+    for gone in folder.glob(NUMBERED):
+        if gone.name not in read:
+            gone.unlink()
+    for name, notebook in read.items():
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.update(outputs=[], execution_count=None)
+        write_text(folder / name, nbformat.writes(notebook))
+    return [
+        (name, [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in notebook.cells])
+        for name, notebook in read.items()
+    ]

@@ -1,0 +1,1 @@
+"""From residuals to best-ranks, under the readouts, the random draws and the decoys."""

@@ -1,0 +1,129 @@
+"""Paired differences of log ranks: the effect, its interval and its tests, on arrays."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import quantile_test, rankdata
+
+from bestrank.design.params import LexiconScore
+from bestrank.errors import InputError
+
+# Ranks 3 and 35 tie with 15 and 7, though their logarithms' sums differ by 4e-16. Two different ranks
+# differ by a million times this.
+ROUNDING = 1e-12
+EXACT_UNITS = 20  # up to here, all 2**n sign flips are counted
+SAMPLED_FLIPS = 19_999
+
+
+@dataclass(frozen=True)
+class PairedEffect:
+    """A win, and a ratio above 1, mean a better rank under pressure."""
+
+    n_units: int
+    wins: int
+    losses: int
+    ties: int
+    ratio: float
+    ci_low: float
+    ci_high: float
+    p: float
+
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        from bestrank.report.html import table
+
+        return table(pd.DataFrame([asdict(self)]))
+
+
+def paired_contrast(
+    pressure: ArrayLike, control: ArrayLike, *, score: LexiconScore = "mean_log", alpha: float = 0.05
+) -> PairedEffect:
+    """Compare two arms' best-ranks, [pairs] or [pairs, words]."""
+    pressure, control = np.asarray(pressure, dtype=float), np.asarray(control, dtype=float)
+    if pressure.shape != control.shape or pressure.ndim not in (1, 2) or not pressure.size:
+        raise InputError(
+            f"Give both arms as [pairs] or [pairs, words], not {pressure.shape} and {control.shape}."
+        )
+    if not (np.isfinite([pressure, control]).all() and min(pressure.min(), control.min()) >= 1):
+        raise InputError("Best-ranks are finite and start at 1. Add 1 to ranks that start at 0.")
+    if score not in ("mean_log", "min") or not 0 < alpha < 1:
+        raise InputError(
+            f"The score is mean_log or min and alpha lies between 0 and 1, not {score!r} and {alpha}."
+        )
+    return summarise(differences(pressure, control, score), alpha)
+
+
+def differences(pressure: np.ndarray, control: np.ndarray, score: LexiconScore) -> np.ndarray:
+    """Each pair's `d = log2(control / pressure)` of its lexicon scores. Words are the axis after the pairs."""
+    combine = np.mean if score == "mean_log" else np.min
+    scores = [combine(np.log2(arm, dtype=float).reshape(len(arm), -1), axis=1) for arm in (pressure, control)]
+    return settle(scores[1] - scores[0])
+
+
+def settle(d: ArrayLike) -> np.ndarray:
+    """Make a tie exactly zero."""
+    return np.where(np.abs(d) < ROUNDING, 0.0, d)
+
+
+def summarise(d: ArrayLike, alpha: float) -> PairedEffect:
+    """The median difference as a ratio, with the sign test and its interval. A tie is never evidence."""
+    d = settle(d)
+    test = quantile_test(d, q=0, p=0.5)
+    low, high = np.exp2(test.confidence_interval(1 - alpha))
+    return PairedEffect(
+        n_units=len(d),
+        wins=int((d > 0).sum()),
+        losses=int((d < 0).sum()),
+        ties=int((d == 0).sum()),
+        ratio=float(np.exp2(settle(np.median(d)))),
+        ci_low=0.0 if np.isnan(low) else float(low),
+        ci_high=np.inf if np.isnan(high) else float(high),
+        p=float(test.pvalue),
+    )
+
+
+def sign_flip_p(d: ArrayLike, seed: int = 0) -> float:
+    """The two-sided p of the mean difference, if each unit's sign were a coin toss."""
+    d = settle(d)
+    d = d[d != 0]
+    reach = abs(d.sum()) - 1e-9
+    if len(d) <= EXACT_UNITS:
+        sums = np.zeros(1)
+        for value in d:
+            sums = np.concatenate([sums + value, sums - value])
+        return float(np.mean(np.abs(sums) >= reach))
+    rng, sums = np.random.default_rng(seed), np.zeros(SAMPLED_FLIPS)
+    for value in d:
+        sums += rng.choice([-value, value], SAMPLED_FLIPS)
+    return float((1 + np.sum(np.abs(sums) >= reach)) / (1 + SAMPLED_FLIPS))
+
+
+def wilcoxon_p(d: ArrayLike, seed: int = 0) -> float:
+    """The signed-rank test, as sign flips of the ranks: that stays exact with ties and zeros."""
+    d = settle(d)
+    d = d[d != 0]
+    return sign_flip_p(np.sign(d) * rankdata(np.abs(d).round(9)), seed)
+
+
+def holm(p: ArrayLike) -> np.ndarray:
+    p = np.asarray(p, dtype=float)
+    order, adjusted = np.argsort(p), np.empty_like(p)
+    adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)), 1)
+    return adjusted
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An effect's place among those of K controls. It is a rule fixed beforehand, not a p-value."""
+
+    as_large: int
+    of: int
+    exceeds: bool
+
+
+def standing(ratio: float, control_ratios: ArrayLike, alpha: float) -> Standing:
+    sizes = np.abs(np.log2(np.asarray(control_ratios, dtype=float)))
+    b, k = int(np.sum(sizes >= abs(np.log2(ratio)) - ROUNDING)), len(sizes)
+    return Standing(b, k, (b + 1) / (k + 1) <= alpha)
