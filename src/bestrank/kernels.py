@@ -40,18 +40,25 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def count_above(scores: Tensor, thresholds: Tensor) -> Tensor:
     """How many of each row's `scores` [n, v] exceed each of its `thresholds` [n, k]. Reorders `scores`."""
     if thresholds.shape[1] >= SORT_FROM:
-        return scores.shape[1] - torch.searchsorted(_sort_rows(scores), thresholds, right=True)
+        return scores.shape[1] - _count_up_to(scores, thresholds)
     # Summing booleans is slow; zeros and ones in float32 sum quickly, and exactly up to 2**24.
     above = torch.empty_like(scores)
     counts = [torch.gt(scores, column[:, None], out=above).sum(1) for column in thresholds.T.contiguous()]
     return torch.stack(counts, dim=1).long()
 
 
-def _sort_rows(scores: Tensor) -> Tensor:
+def _count_up_to(scores: Tensor, thresholds: Tensor) -> Tensor:
+    """By sorting each row, and a binary search for each threshold."""
     if not scores.is_cpu:
-        return scores.sort(dim=1).values
+        return torch.searchsorted(scores.sort(dim=1).values, thresholds, right=True)
     # NumPy's vectorised sort is about ten times faster than torch's, but uses one thread a call.
     parts = scores.chunk(torch.get_num_threads())
     with ThreadPoolExecutor(len(parts)) as pool:
         list(pool.map(lambda part: part.numpy().sort(axis=1), parts))
-    return scores
+    # All searches take each step together. With no branch to mispredict, that is twice `searchsorted`'s speed.
+    passed, left = torch.zeros_like(thresholds, dtype=torch.long), scores.shape[1]
+    while left:
+        step = max(left // 2, 1)
+        passed.add_(scores[:, step - 1 :].gather(1, passed) <= thresholds, alpha=step)
+        left -= step
+    return passed

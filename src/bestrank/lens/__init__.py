@@ -1,1 +1,1 @@
-"""Jacobian lenses: reading them, drawing random ones, and fitting new ones."""
+"""Jacobian lenses: reading their files, and drawing random ones."""

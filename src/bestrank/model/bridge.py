@@ -1,7 +1,7 @@
 """Loading a model through transformer-lens, and the two things we ask of it: residuals and greedy text."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from bestrank.kernels import full_precision
 from bestrank.model import hub
 from bestrank.model.source import ModelSource
 
+Job = tuple[Callable[..., Any], tuple[Any, ...]]  # a function of the model, and its other arguments
 _LOADED: dict[str, Any] = {}  # at most one model a process; a Dask worker keeps it between jobs
 
 
@@ -23,6 +24,12 @@ def load(source: ModelSource) -> Any:
         unload()
         _LOADED[key] = _boot(source)
     return _LOADED[key]
+
+
+def apply(job: Job, source: ModelSource) -> Any:
+    """Do a job on the model, in whichever process this is."""
+    function, arguments = job
+    return function(load(source), *arguments)
 
 
 def unload() -> None:

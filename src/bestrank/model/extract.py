@@ -1,23 +1,20 @@
 """Extraction: the one stage that loads the model. It stores the head, the continuations and the residuals."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
-from torch import Tensor
 
 from bestrank.design.frozen import Prompt
 from bestrank.model import bridge
 from bestrank.model.head import Head, read_head
 from bestrank.model.source import ModelSource
 from bestrank.runs.folder import Run
-from bestrank.runs.store import Tensors, product_name
+from bestrank.runs.store import product_name
 from bestrank.runs.workers import open_workers, progress
 
 BATCH_PROMPTS = 32
 BATCH_TOKENS = 4096  # with padding
 
-Job = tuple[Callable[..., Tensor | Head], tuple[Any, ...]]  # a function of the model, and its other arguments
 Key = tuple[str, str]  # pair, arm
 
 
@@ -81,7 +78,7 @@ def _batches(prompts: Iterable[Any]) -> Iterator[list[Any]]:
 def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]]:
     params, context = run.design.params, run.design.model.context
     wanted = max(params.model.max_new_tokens, params.grid.positions.generated)
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, bridge.Job] = {}
     owners = []
     for batch in batches:
         sequences = [prompt.ids for prompt in batch]
@@ -97,18 +94,11 @@ def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]
     return found
 
 
-def _store(run: Run, label: str, jobs: dict[str, Job]) -> None:
+def _store(run: Run, label: str, jobs: dict[str, bridge.Job]) -> None:
     if missing := [name for name in jobs if name not in run.store]:
         source = ModelSource.of(run.design)
         with open_workers() as workers, progress(label, len(jobs), len(jobs) - len(missing)) as bar:
-            for name, tensors in zip(
-                missing, workers.map(_on_model, map(jobs.get, missing), source), strict=True
-            ):
-                run.store[name] = tensors
+            results = workers.map(bridge.apply, map(jobs.get, missing), source)
+            for name, result in zip(missing, results, strict=True):
+                run.store[name] = vars(result) if isinstance(result, Head) else {"values": result}
                 bar.update()
-
-
-def _on_model(job: Job, source: ModelSource) -> Tensors:
-    function, arguments = job
-    result = function(bridge.load(source), *arguments)
-    return vars(result) if isinstance(result, Head) else {"values": result}

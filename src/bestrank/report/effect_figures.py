@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from bestrank.design.frozen import Design
 from bestrank.report.rank_figures import primary_rows
@@ -25,6 +24,7 @@ from bestrank.report.style import (
     ratio_axis,
     styled,
     text,
+    whole_ticks,
 )
 from bestrank.stats.paired import standing
 
@@ -162,7 +162,7 @@ def among_controls(
         ratio_axis(axes, "x", f"median of {RATIO}")
         place = standing(ratio, values, design.params.analysis.alpha)
         axes.set_title(f"{place.as_large} of {place.of} {name} are at least as large")
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        whole_ticks(axes.yaxis)
     panels[0].set_ylabel("controls")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure

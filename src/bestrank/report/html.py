@@ -1,6 +1,5 @@
 """Text, tables and pictures that show themselves in a notebook. All that passes through here is escaped."""
 
-import base64
 import math
 from collections.abc import Iterable
 from html import escape
@@ -22,13 +21,6 @@ class Html(str):
 
 def paragraph(text: str) -> Html:
     return Html(f'<p class="{_PLAIN}">{escape(text)}</p>')
-
-
-def picture(png: bytes, description: str, inches: float) -> Html:
-    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return Html(
-        f'<img src="{source}" alt="{escape(description)}" style="width:{inches * 105:.0f}px;max-width:100%">'
-    )
 
 
 def marked(words: pd.Series, echoes: pd.Series) -> pd.Series:

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
@@ -20,10 +18,12 @@ from bestrank.report.style import (
     RED,
     ROLE,
     canvas,
+    layer_colours,
     log_ticks,
     rank_axis,
     styled,
     text,
+    whole_ticks,
 )
 from bestrank.stats.chance import expected_min_rank
 
@@ -45,20 +45,19 @@ def residual_sizes(norms: pd.DataFrame) -> Figure:
     figure, panels = canvas(
         f"Size of the residual stream in pair ‘{text(norms.pair.iloc[0])}’", 2.6, 1, 2, sharey=True
     )
-    scale, colours = Normalize(norms.layer.min(), norms.layer.max()), sns.color_palette("crest", as_cmap=True)
+    colour = layer_colours(figure, norms.layer)
     for axes, (arm, rows) in zip(panels, norms.groupby("arm", sort=False), strict=True):
         for layer, line in rows.groupby("layer"):
-            axes.plot(line.position, line.norm, color=colours(scale(layer)), lw=0.8)
+            axes.plot(line.position, line.norm, color=colour(layer), lw=0.8)
         searched = rows.position[rows.searched]
         axes.axvspan(
             searched.min() - 0.5, searched.max() + 0.5, color=GREY, alpha=0.25, lw=0, label="searched"
         )
         axes.set(title=text(arm), xlabel="position", yscale="log")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        whole_ticks(axes.xaxis)
     panels[0].set_ylabel("length of the residual")
     panels[0].legend()
     log_ticks(panels[0].yaxis)
-    figure.colorbar(ScalarMappable(scale, colours), ax=panels, label="layer", ticks=MaxNLocator(integer=True))
     return figure
 
 
@@ -131,7 +130,7 @@ def depth_profile(layers: pd.DataFrame, design: Design, contrast: str | None = N
                 label=text(arm),
             )
         axes.set(title=NAME[lens], xlabel="layer")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        whole_ticks(axes.xaxis)
     rank_axis(panels[0], "best-rank in the layer\n(geometric mean over words)")
     panels[0].legend()
     return figure
@@ -203,8 +202,7 @@ def winning_cells(best: pd.DataFrame, design: Design, contrast: str | None = Non
     for axes, count, arm in zip(panels, counts, design.contrast(contrast).arms, strict=True):
         mesh = axes.pcolormesh(*bins, count, cmap="Greys", vmin=0, vmax=np.max(counts))
         axes.set(title=text(arm), xlabel="tokens before the last searched one", xlim=(span - 0.5, -0.5))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        whole_ticks(axes.xaxis, axes.yaxis)
     panels[0].set_ylabel("layer")
     figure.colorbar(mesh, ax=panels, label="words × prompts", ticks=MaxNLocator(integer=True))
     return figure

@@ -1,9 +1,11 @@
 """One style for every figure: colour-blind-safe, with log-rank axes, and users' text drawn as it is."""
 
+import base64
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, wraps
+from html import escape
 from typing import Any
 
 import matplotlib as mpl
@@ -11,9 +13,12 @@ import seaborn as sns
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from bestrank.design.vocabulary import visible
+from bestrank.report.html import Html
 
 BLUE, ORANGE, GREEN, RED, PURPLE = sns.color_palette("colorblind")[:5]
 GREY, INK = (0.62, 0.62, 0.62), (0.13, 0.13, 0.13)
@@ -82,6 +87,29 @@ def render(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
+def picture(figure: Figure | None, png: bytes | None = None) -> Html | None:
+    """Show a figure in a notebook. `png` spares rendering it again."""
+    if figure is None:
+        return None
+    source = f"data:image/png;base64,{base64.b64encode(png or render(figure, 'png')).decode()}"
+    size = f"width:{figure.get_figwidth() * 105:.0f}px;max-width:100%"
+    return Html(f'<img src="{source}" alt="{escape(figure.get_suptitle())}" style="{size}">')
+
+
+def layer_colours(figure: Figure, layers: Collection[int]) -> Callable[[int], Any]:
+    """A colour for each layer, with its key added to the figure."""
+    key = ScalarMappable(
+        Normalize(min(layers) - 0.5, max(layers) + 0.5), sns.color_palette("crest", as_cmap=True)
+    )
+    figure.colorbar(key, ax=figure.axes, label="layer", ticks=ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    return key.to_rgba
+
+
+def whole_ticks(*axes: Axis) -> None:
+    for axis in axes:
+        axis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+
+
 def text(words: object, longest: int = 28) -> str:
     """Short, on one line, and with a code point in place of any character that no installed font has."""
     shown = visible(str(words))
@@ -100,7 +128,7 @@ def log_ticks(axis: Axis, suffix: str = "") -> None:
     """Plain numbers on a log axis, as many as its range has room for."""
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
-    steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 5, 7)
+    steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(
         ticker.LogLocator(subs=steps) if decades > 0.45 else ticker.MaxNLocator(5, steps=[1, 2, 5, 10])
     )

@@ -8,7 +8,7 @@ import nbformat
 
 from bestrank.design.frozen import FILE_NAME
 from bestrank.errors import InputError, suggest
-from bestrank.files import digest, write_text
+from bestrank.files import digest, remove_partials, write_text
 from bestrank.report.html import paragraph, table
 from bestrank.report.page import write_page
 from bestrank.runs.folder import Run, open_run
@@ -51,8 +51,8 @@ def _index(until: str, notebooks: list[Path]) -> int:
 def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
     folder, design = run.folder, run.design
     manifest, related = Manifest.read(folder, design.hash), related_designs(run)
-    for leftover in (*folder.glob(".*.partial"), *folder.glob("*/.*.partial"), *folder.glob("data/.tmp*")):
-        leftover.unlink(missing_ok=True)
+    for part in ("", "data", "tables", "figures", "sources"):
+        remove_partials(folder / part)
     inputs = [*_keep_sources(notebooks, folder / "sources"), related.to_json()]
     keys = list(accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash))[1:]
     manifest.keep_valid(folder, keys)

@@ -1,21 +1,18 @@
 """A run: a folder with its frozen design, its stored products, its tables and its figures."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 
 from bestrank.design.frozen import FILE_NAME, Design, read_design
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
-from bestrank.files import file_digest, replacing
-from bestrank.report.html import Html, picture, table
+from bestrank.files import file_digest, locked, replacing
+from bestrank.report.html import Html, table
 from bestrank.runs.store import Store, Tensors, product_name
 from bestrank.runs.template import TEMPLATE
 
@@ -48,22 +45,8 @@ class Run:
             design.save(run.folder / FILE_NAME)
         return run
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Wait until no other process is working on this run. The lock dies with its holder."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            print(
-                f"Waiting for another process that is working on {self.folder}", file=sys.stderr, flush=True
-            )
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.folder / ".lock")
 
     def _keep_tokenizer(self, vocabulary: Vocabulary) -> None:
         if self._tokenizer_name not in self.store:
@@ -108,7 +91,7 @@ class Run:
 
     def save_figure(self, name: str, figure: "Figure | None") -> Html | None:
         """Write `figures/<name>.pdf` and `.png`, and show the picture."""
-        from bestrank.report.style import render
+        from bestrank.report.style import picture, render
 
         if figure is None:
             return None
@@ -116,7 +99,7 @@ class Run:
         for kind, image in images.items():
             with replacing(self.folder / "figures" / f"{name}.{kind}") as scratch:
                 scratch.write_bytes(image)
-        return picture(images["png"], figure.get_suptitle() or name, figure.get_figwidth())
+        return picture(figure, images["png"])
 
     def _repr_html_(self) -> str:
         from bestrank.report.summary import design_summary

@@ -63,6 +63,7 @@ class Store:
                 save_file(tensors, scratch, metadata={"sha256": _checksum(name, tensors)})
             except SafetensorError as error:
                 raise OSError(f"cannot write {self.own / name}: {error}") from None
+            scratch.chmod(self.own.stat().st_mode & 0o666)  # safetensors lets only its owner read a file
         with suppress(OSError):  # the run is whole without it
             _link(self.own / name, self.shared / name)
 
