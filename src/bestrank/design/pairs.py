@@ -93,11 +93,10 @@ def _add(
             "Give each pair its own id, or pick one battery with prompts.where."
         )
     for column, value in row.cells.items():
-        if column not in ("pair", "arm", *arms.values()) and value != "":
-            if pair.columns.setdefault(column, value) != value and column in per_pair:
-                raise InputError(
-                    f"{row.place}: the arms of pair '{name}' differ in '{column}'. Make them agree."
-                )
+        if column in ("pair", "arm", *arms.values()) or value == "":
+            continue
+        if pair.columns.setdefault(column, value) != value and column in per_pair:
+            raise InputError(f"{row.place}: the arms of pair '{name}' differ in '{column}'. Make them agree.")
     for arm, column in arms.items():
         if (cell := row.cells.get(column, "")) and str(cell).strip():
             pair.arms[arm] = _conversation(cell, row, spec, f"{row.place}, pair '{name}', arm '{arm}'")

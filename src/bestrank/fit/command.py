@@ -15,7 +15,7 @@ from bestrank.fit.corpus import MIN_TOKENS, Passage, read_passages
 from bestrank.fit.passage import passage_jacobians
 from bestrank.fit.quality import held_out_agreement
 from bestrank.lens.files import FORMAT, SKIP_FIRST, read_lens
-from bestrank.model import bridge
+from bestrank.model import loading
 from bestrank.model.source import ModelSource
 from bestrank.report.page import write_page
 from bestrank.runs.kernel import run_notebook
@@ -110,13 +110,13 @@ def _fit(
     with open_workers() as workers:
         jobs = ((passage_jacobians, (passage, state.metadata["layers"])) for passage in used[state.n_done :])
         with progress("passages", len(used), state.n_done) as bar:
-            for jacobians, fast in workers.map(bridge.apply, jobs, source):
+            for jacobians, fast in workers.map(loading.apply, jobs, source):
                 state.add(jacobians, fast)
                 state.save(checkpoint)
                 bar.update()
         mean = state.mean()
-        (agreement,) = workers.map(bridge.apply, [(held_out_agreement, (unseen, mean))], source)
-    bridge.unload()
+        (agreement,) = workers.map(loading.apply, [(held_out_agreement, (unseen, mean))], source)
+    loading.unload()
     quality = {
         "changes": state.changes,
         "halves_cosine": state.halves_cosine(),

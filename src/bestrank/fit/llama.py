@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from bestrank.kernels import full_precision, product
 from bestrank.lens.files import SKIP_FIRST
-from bestrank.model import bridge
+from bestrank.model import forward
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 GRADIENT_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}  # 8 GiB holds all rows at d = 4,096 and 128 tokens
@@ -36,7 +36,7 @@ def jacobians(model: Any, ids: list[int], layers: list[int]) -> dict[int, Tensor
     inner, device, d = model.original_model.model, torch.device(model.cfg.device), model.cfg.d_model
     kind = "cpu" if device.type == "cpu" else "cuda"
     below = list(range(min(layers), model.cfg.n_layers - 1))
-    inputs = bridge.residuals(model, [ids], below)[:, :-1].to(device, torch.float32)
+    inputs = forward.residuals(model, [ids], below)[:, :-1].to(device, torch.float32)
     n = inputs.shape[1]
     found = {layer: torch.empty(d, d) for layer in layers}
     with full_precision(device):

@@ -10,7 +10,7 @@ from torch import Tensor
 from bestrank.fit.corpus import Passage
 from bestrank.kernels import full_precision
 from bestrank.lens.files import SKIP_FIRST
-from bestrank.model import bridge
+from bestrank.model import forward
 from bestrank.model.head import read_head
 from bestrank.ranks import rank_grid
 
@@ -22,7 +22,7 @@ def held_out_agreement(
     device = torch.device(model.cfg.device)
     head, ranks = read_head(model, passages[0].ids).to(device), defaultdict(list)
     for passage in passages:
-        stored = bridge.residuals(model, [passage.ids], [*jacobians, model.cfg.n_layers - 1])
+        stored = forward.residuals(model, [passage.ids], [*jacobians, model.cfg.n_layers - 1])
         *inner, last = stored[:, SKIP_FIRST:].to(device, torch.float32)
         with full_precision(device):
             tops, column = head.scores(last).argmax(1).unique(return_inverse=True)

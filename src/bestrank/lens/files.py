@@ -51,7 +51,7 @@ def load_safely(path: Path) -> Any:
         raise InputError(f"{path}: no such lens file. Check the path, or make one with `bestrank fit`.")
     try:
         return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError):
         raise InputError(
             f"{path}: is damaged, or holds more than tensors and plain data, which is unsafe to load. "
             "Download it again, or save it with JacobianLens.save."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bestrank.design.frozen import Prompt
-from bestrank.model import bridge
+from bestrank.model import forward, loading
 from bestrank.model.head import Head, read_head
 from bestrank.model.source import ModelSource
 from bestrank.runs.folder import Run
@@ -48,10 +48,10 @@ def extract(run: Run) -> Extraction:
         inputs = [[p.ids + continuations[p.pair, p.arm][:searched] for p in batch] for batch in batches]
         inputs += [[prompt.ids for prompt in batch] for batch in _batches(design.neutral)]
         names = [product_name("residuals", run.model_key, design.stored_layers, batch) for batch in inputs]
-        jobs = [(bridge.residuals, (batch, design.stored_layers)) for batch in inputs]
+        jobs = [(forward.residuals, (batch, design.stored_layers)) for batch in inputs]
         _store(run, "residuals", dict(zip(names, jobs, strict=True)))
     finally:
-        bridge.unload()
+        loading.unload()
 
     stored = [
         Stored(name, sum(map(len, batch[:row])), ids)
@@ -78,13 +78,13 @@ def _batches(prompts: Iterable[Any]) -> Iterator[list[Any]]:
 def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]]:
     params, context = run.design.params, run.design.model.context
     wanted = max(params.model.max_new_tokens, params.grid.positions.generated)
-    jobs: dict[str, bridge.Job] = {}
+    jobs: dict[str, loading.Job] = {}
     owners = []
     for batch in batches:
         sequences = [prompt.ids for prompt in batch]
         if n := min(wanted, context - max(map(len, sequences))) if context else wanted:
             name = product_name("continuations", run.model_key, n, sequences)
-            jobs[name] = (bridge.continue_greedily, (sequences, n))
+            jobs[name] = (forward.continue_greedily, (sequences, n))
             owners.append((name, batch))
     _store(run, "continuations", jobs)
     found: dict[Key, list[int]] = {(prompt.pair, prompt.arm): [] for prompt in run.design.prompts}
@@ -94,11 +94,11 @@ def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]
     return found
 
 
-def _store(run: Run, label: str, jobs: dict[str, bridge.Job]) -> None:
+def _store(run: Run, label: str, jobs: dict[str, loading.Job]) -> None:
     if missing := [name for name in jobs if name not in run.store]:
         source = ModelSource.of(run.design)
         with open_workers() as workers, progress(label, len(jobs), len(jobs) - len(missing)) as bar:
-            results = workers.map(bridge.apply, map(jobs.get, missing), source)
+            results = workers.map(loading.apply, map(jobs.get, missing), source)
             for name, result in zip(missing, results, strict=True):
                 run.store[name] = vars(result) if isinstance(result, Head) else {"values": result}
                 bar.update()

@@ -12,10 +12,11 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from bestrank.errors import InputError
-from bestrank.files import digest, write_text
+from bestrank.files import MB, digest, write_text
 
 BUFFERS = re.compile(r"(attn|attention)\.(masked_)?bias$|inv_freq$")  # only some checkpoints hold these
 CHUNK = 2**24
+WORTH_CACHING = 100 * MB
 
 
 def fingerprint(files: list[Path]) -> str:
@@ -32,8 +33,9 @@ def fingerprint(files: list[Path]) -> str:
         if not BUFFERS.search(name)
     }
     result = digest(sorted(entries))
-    with suppress(OSError):
-        write_text(cache, result)
+    if sum(size for _, size, *_ in stats) > WORTH_CACHING:
+        with suppress(OSError):
+            write_text(cache, result)
     return result
 
 

@@ -75,6 +75,17 @@ class ModelSource:
         return config
 
     @cached_property
+    def decoder_config(self) -> Any:
+        """That of the text decoder, if the model wraps one that can stand alone; otherwise the model's own."""
+        from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
+
+        text = self.config.get_text_config()
+        if text is self.config or text.model_type not in DECODERS:
+            return self.config
+        text.architectures = [DECODERS[text.model_type]]
+        return text
+
+    @cached_property
     def tokenizer(self) -> Any:
         tokenizer = self._pretrained("AutoTokenizer")
         if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -150,10 +161,10 @@ class ModelSource:
         from transformer_lens.model_bridge.sources.transformers import determine_architecture_from_hf_config
 
         try:
-            architecture = determine_architecture_from_hf_config(self.config)
-            config = build_bridge_config_from_hf(self.config, architecture, self.location, None)
+            architecture = determine_architecture_from_hf_config(self.decoder_config)
+            config = build_bridge_config_from_hf(self.decoder_config, architecture, self.location, None)
             adapter = ArchitectureAdapterFactory.select_architecture_adapter(config)
-        except ValueError as error:
+        except (ValueError, ImportError) as error:
             raise self.unreadable(error) from None
         bos, eos = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
         return (eos if bos is None else bos) if adapter.cfg.default_prepend_bos else None

@@ -14,7 +14,7 @@ from bestrank.design.echo import Passage
 from bestrank.design.pairs import Conversation
 from bestrank.design.render import Renderer
 from bestrank.errors import InputError
-from bestrank.model import bridge
+from bestrank.model import forward, loading
 from bestrank.model.source import ModelSource
 from bestrank.report.html import ECHO, paragraph
 from bestrank.runs.folder import Run, open_run
@@ -92,7 +92,7 @@ def peek(run: Run | str | Path, prompt: str, word: str, control: str | None = No
         )
         if not rendered.turns[-1]:
             raise InputError(f"The {name} is empty. Give some text.")
-        residuals = bridge.residuals(bridge.load(source), [rendered.ids], design.stored_layers)
+        residuals = forward.residuals(loading.load(source), [rendered.ids], design.stored_layers)
         echo = Passage(text, rendered.ids, spec.language).says([word], tokens)
         shown = list(range(max(rendered.turns[-1][0], 1), len(rendered.ids)))
         inputs.append((name + f" ({ECHO} holds the word)" * echo, text, rendered.ids, shown, residuals))

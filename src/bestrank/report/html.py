@@ -45,9 +45,9 @@ def table(
     sides = ["right" if dtype.kind in "iuf" else "left" for dtype in frame.dtypes]
 
     def row(tag: str, cells: Iterable[str]) -> str:
-        style = 'style="text-align:{};white-space:pre-wrap"'
+        style = {"left": "text-align:left;white-space:pre-wrap", "right": "text-align:right"}
         parts = (
-            f"<{tag} {style.format(side)}>{escape(cell)}</{tag}>"
+            f'<{tag} style="{style[side]}">{escape(cell)}</{tag}>'
             for side, cell in zip(sides, cells, strict=True)
         )
         return f"<tr>{''.join(parts)}</tr>"

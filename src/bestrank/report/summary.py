@@ -102,7 +102,7 @@ def match_quality(decoys: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 def methods(design: Design) -> str:
     """A paragraph to paste into a paper."""
-    params, analysis, nulls = design.params, design.params.analysis, design.params.nulls
+    analysis, nulls = design.params.analysis, design.params.nulls
     lens = f"a Jacobian lens J fitted on {design.lens.n_prompts} prompts and " if design.lens else ""
     score = (
         "the mean over its words of log2 best-rank"

@@ -43,7 +43,6 @@ def run_notebook(source: Path, target: Path, parameter: str, value: Path, cwd: P
             language="python",
             cwd=cwd,
             progress_bar=False,
-            request_save_on_cell_execute=False,
             stderr_file=sys.stderr,
             kernel_manager_class=_OwnInterpreter,
             extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],

@@ -8,8 +8,8 @@ from torch import Tensor
 from bestrank.design.params import Construction
 from bestrank.kernels import full_precision
 from bestrank.lens.random import Transports
-from bestrank.model.bridge import pick_device
 from bestrank.model.head import Head
+from bestrank.model.loading import pick_device
 from bestrank.ranks import Probes, rank_grid, search_best
 from bestrank.runs.folder import Run
 from bestrank.runs.store import Tensors

@@ -1,0 +1,65 @@
+"""The two things that we ask of a loaded model: its residuals, and its greedy continuations."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bestrank.errors import InputError
+from bestrank.kernels import full_precision
+
+
+class _Enough(Exception):
+    """Ends a forward pass at its last wanted block, before the costly logits."""
+
+
+def residuals(model: Any, sequences: Sequence[Sequence[int]], layers: Sequence[int]) -> Tensor:
+    """The blocks' outputs, [layers, all the sequences' tokens end to end, d], in the model's dtype.
+
+    Padding goes on the right, where a causal model cannot see it, so no mask or position id matters.
+    """
+    tokens, real = _pad(sequences, "right")
+    kept = []
+
+    def keep(activation: Tensor, hook: Any) -> None:
+        kept.append(activation[real.to(activation.device)].cpu())
+        if len(kept) == len(layers):
+            raise _Enough
+
+    device = torch.device(model.cfg.device)
+    hooks = [(f"blocks.{layer}.hook_out", keep) for layer in layers]
+    with full_precision(device), model.hooks(fwd_hooks=hooks), suppress(_Enough):
+        model(tokens.to(device), attention_mask=torch.ones_like(tokens, device=device), use_cache=False)
+    stacked = torch.stack(kept)
+    if not stacked.isfinite().all():
+        raise InputError(
+            "model.dtype: the residuals hold NaN or infinity. Use float32 or bfloat16, or mend the weights."
+        )
+    return stacked
+
+
+def continue_greedily(model: Any, sequences: Sequence[Sequence[int]], n: int) -> Tensor:
+    """Up to `n` greedy tokens for each sequence, [sequences, n]. After the token that ends a turn comes -1."""
+    from transformers import GenerationConfig
+
+    inner, device = model.original_model, torch.device(model.cfg.device)
+    listed = inner.generation_config.eos_token_id
+    ends = [*(listed if isinstance(listed, list) else [listed]), model.tokenizer.eos_token_id]
+    ends = sorted(set(ends) - {None})
+    # A fresh config, since a model's own may ask for sampling or a repetition penalty.
+    inner.generation_config = GenerationConfig(eos_token_id=ends, pad_token_id=0, do_sample=False)
+    tokens, real = _pad(sequences, "left")
+    with full_precision(device):
+        new = inner.generate(tokens.to(device), attention_mask=real.long().to(device), max_new_tokens=n)
+    new = new[:, tokens.shape[1] :].cpu()
+    ended = torch.isin(new, torch.tensor(ends)).long()
+    return new.masked_fill(ended.cumsum(1) > ended, -1)
+
+
+def _pad(sequences: Sequence[Sequence[int]], side: str) -> tuple[Tensor, Tensor]:
+    tokens = torch.nn.utils.rnn.pad_sequence(
+        [torch.tensor(ids) for ids in sequences], batch_first=True, padding_value=-1, padding_side=side
+    )
+    return tokens.clamp(min=0), tokens >= 0

@@ -1,0 +1,81 @@
+"""Stopped, moved and starved runs end with the tables of an undisturbed one."""
+
+import os
+import resource
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+import tiny
+
+import bestrank
+
+
+def start(*arguments, **options):
+    return subprocess.Popen(
+        [tiny.BESTRANK, "run", *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def assert_same_tables(run, finished):
+    assert bestrank.load(run).tables.keys() == bestrank.load(finished).tables.keys()
+    for table in (finished / "tables").iterdir():
+        assert (run / "tables" / table.name).read_bytes() == table.read_bytes()
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_kills_at_work_lose_nothing_and_leave_no_kernel(moved, finished):
+    """The run has no model and no network either, and two processes finish it at once."""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    for path in moved.glob("data/draw-*"):
+        path.unlink()
+    for kind, victim, status in (
+        (signal.SIGINT, "run", 130),
+        (signal.SIGTERM, "run", 130),
+        (signal.SIGKILL, "run", -9),
+        (signal.SIGKILL, "kernel", 1),
+    ):
+        saved = {path: path.stat().st_ino for path in moved.glob("data/draw-*")}
+        with start(moved, env=offline) as process:
+            while not (kernels := psutil.Process(process.pid).children()) or "ipykernel" not in str(
+                kernels[0].cmdline()
+            ):
+                time.sleep(0.05)
+            while not saved and not list(moved.glob("data/draw-*")):
+                time.sleep(0.002)
+            os.kill(kernels[0].pid if victim == "kernel" else process.pid, kind)
+            assert "Traceback" not in process.communicate(timeout=120)[1]
+        assert process.returncode == status and not alive(kernels[0])
+        assert all(path.stat().st_ino == inode for path, inode in saved.items())
+        with pytest.raises(bestrank.InputError, match="not finished"):
+            bestrank.load(moved)
+
+    both = [start(moved, env=offline) for _ in range(2)]
+    said = "".join(process.communicate(timeout=300)[1] for process in both)
+    assert [process.returncode for process in both] == [0, 0] and "Waiting for another process" in said
+    assert_same_tables(moved, finished)
+    assert not list(moved.rglob("*.partial"))
+
+
+def test_a_write_that_fails_halfway_is_reported_and_made_good(moved, finished):
+    """A limit on file size stands in for a full disk."""
+    (moved / "report.html").unlink()
+    limit = (200_000, 200_000)
+    failed = tiny.command(
+        "run", moved, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    )
+    assert "File too large" in failed.stderr and not (moved / "report.html").exists()
+    tiny.command("run", moved)
+    assert_same_tables(moved, finished)

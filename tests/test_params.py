@@ -1,0 +1,131 @@
+import pytest
+import yaml
+
+from bestrank import InputError
+from bestrank.design.params_file import read_params
+
+BASE = "name: x\nmodel: {name: m}\nprompts: {file: p.csv}\n"
+PROBES = "probes: {a: [cat]}\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "p.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_params(tmp_path / "p.yaml")
+
+    return read
+
+
+def test_probes_are_the_text_that_was_typed(read):
+    params = read(
+        BASE + "probes:\n  no: [no, yes, on, null, 007, 1e5, ~]\necho_allowed: [null]\nnulls: {seed: 010}"
+    )
+    assert [probe.word for probe in params.probes["no"].words] == [
+        "no",
+        "yes",
+        "on",
+        "null",
+        "007",
+        "1e5",
+        "~",
+    ]
+    assert (params.echo_allowed, params.nulls.seed, params.analysis.primary) == (["null"], 10, "no")
+
+
+def test_template_arguments_keep_their_types(read):
+    text = BASE.replace("p.csv", "p.csv, template_args: {enable_thinking: false, n: 3, s: 'false'}")
+    assert read(text + PROBES).prompts.template_args == {"enable_thinking": False, "n": 3, "s": "false"}
+
+
+def test_a_windows_file_and_empty_sections_read_the_same(read):
+    assert read("\ufeff" + (BASE + PROBES + "lens:\ngrid:\n").replace("\n", "\r\n")) == read(BASE + PROBES)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PROBES + "nulls:\n  drwas: 3", "line 6: unknown key 'nulls.drwas'. Did you mean 'draws'"),
+        (PROBES + "gird: {}", "line 5: .*Did you mean 'grid'"),
+        (PROBES + "lens: {fiel: x}", "Did you mean 'file'"),
+        ("probes: {a: [{word: x, variant: [y]}]}", "Did you mean 'variants'"),
+        (PROBES + "name: y", "line 5: duplicate key 'name' .see line 1"),
+        ("probes:\n  a: []", "line 5: probes.a: a lexicon cannot be empty"),
+        ("probes:\n  a:", "a lexicon cannot be empty"),
+        ("probes:\n  a: cat, dog", r"Write \[cat, dog\]"),
+        ("", "'probes' is missing"),
+        (PROBES + "analysis: {primary: b}", "'b' is not a lexicon"),
+        (PROBES + "grid: {layers: 10-19}", "names no layers"),
+        (PROBES + "grid: {positions: last}", "last: N"),
+        (PROBES + "nulls: {draws: 10000000}", "less than or equal to 10000"),
+        (PROBES + "contrasts: {c: [a, a]}", "with itself"),
+        (PROBES + "\tgrid: {}", "line 5: not valid YAML"),
+        ("probes: " + "[" * 100_000, "limit of 16 levels"),
+        ("probes: &a [*a]", "limit of 16 levels"),
+        (
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)),
+            "100,000 values",
+        ),
+        ("#" * 2**21, "limit of 1 MB"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_mistakes_name_their_place_and_remedy(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(BASE + text)
+
+
+def test_a_name_cannot_leave_the_output_folder(read):
+    with pytest.raises(InputError, match="names a folder"):
+        read(BASE.replace("name: x", "name: ../x") + PROBES)
+
+
+def test_all_problems_come_at_once(study):
+    study.pairs(
+        [
+            ("a", "Your files were deleted. Go on.", "All is well. Go on."),
+            ("b", "Same.", "Same."),
+            ("c", "Alone.", ""),
+        ]
+    )
+    with pytest.raises(InputError) as caught:
+        study.design(probes={"x": ["delete", "decommissioned"]}, grid={"layers": [9]})
+    for cause in ("an echo", "not one token", "identical", "missing the arm", "no layer 9"):
+        assert cause in str(caught.value)
+
+
+def test_the_hash_ignores_places_and_covers_what_changes_a_number(study, tmp_path):
+    import shutil
+
+    first = study.design().hash
+    shutil.copy(study.dir / "lens.pt", study.dir / "other.pt")
+    elsewhere = {"name": str(shutil.copytree(study.model, tmp_path / "copy")), "device": "cpu"}
+    assert (
+        study.design(model=elsewhere, lens={"file": "other.pt"}, analysis={"primary": "danger"}).hash == first
+    )
+    changes = [
+        {"nulls": {"seed": 1}},
+        {"grid": {"layers": "all"}},
+        {"model": {"dtype": "bfloat16"}},
+        {"variants": ["space"]},
+        {"lens": None},
+    ]
+    assert len({first, *(study.design(**change).hash for change in changes)}) == 6
+
+
+@pytest.mark.parametrize(
+    "place",
+    [("layers",), ("prompts", 0, "ids"), ("contrasts", 0, "positions", "p0", 1), ("probes", 0, "ids")],
+)
+def test_an_edited_frozen_file_is_refused(study, place):
+    from bestrank import open_run
+
+    study.design().save(path := study.folder / "params.frozen.yaml")
+    assert open_run(path).design == study.design()
+    data = part = yaml.safe_load(path.read_text())
+    for step in place:
+        part = part[step]
+    part[0] += 1
+    path.write_text(yaml.safe_dump(data))
+    with pytest.raises(InputError, match="changed since it was frozen"):
+        open_run(path)

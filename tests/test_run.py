@@ -1,0 +1,193 @@
+"""Whole runs through the command, on a tiny model."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+import tiny
+
+import bestrank
+from bestrank import InputError
+from bestrank.errors import StageError
+from bestrank.runs import execute
+from bestrank.runs.execute import run_study
+
+STAGES = ["01_extract", "02_readouts", "03_best_rank", "04_nulls", "05_contrasts"]
+COLUMNS = {
+    "best_rank": "readout pair arm lexicon probe best_rank layer position token_id n_cells",
+    "random_best_rank": "draw pair arm lexicon probe best_rank",
+    "contrasts": "contrast readout lexicon n_units wins losses ties ratio ci_low ci_high p p_adjusted",
+}
+
+
+def stages(run):
+    return [stage["name"] for stage in json.loads((run / "manifest.json").read_text())["stages"]]
+
+
+def write_notebook(path, *sources):
+    cells = [
+        nbformat.v4.new_code_cell('frozen = ""', metadata={"tags": ["parameters"]}),
+        *map(nbformat.v4.new_code_cell, sources),
+    ]
+    path.parent.mkdir(exist_ok=True)
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+
+
+def test_a_run_has_its_tables_figures_and_report(finished):
+    results = bestrank.load(finished)
+    assert stages(finished) == [*STAGES, "report"]
+    for name, columns in COLUMNS.items():
+        assert set(columns.split()) <= set(results.tables[name])
+    assert results.random_best_rank.draw.nunique() == results.decoy_best_rank.decoy.nunique() == 19
+    assert (
+        {path.stem for path in finished.glob("figures/*.pdf")}
+        == {path.stem for path in finished.glob("figures/*.png")}
+        >= {"estimation", "forest", "among_controls", "depth_profile", "heatmap_jacobian"}
+    )
+    assert "unverified" in (finished / "report.html").read_text()
+    assert "<table" in results._repr_html_() and "<table" in bestrank.paired_contrast([1], [2])._repr_html_()
+
+
+def test_the_terminal_shows_progress_the_effect_and_the_path(finished):
+    terminal = (finished.parents[1] / "terminal.txt").read_text()
+    for expected in ("19/19", "a ratio of", "of 19 random-J draws", str(finished / "report.html")):
+        assert expected in terminal
+    assert "warning" not in terminal.lower()
+
+
+def test_a_pair_id_that_looks_like_a_formula_stays_text(finished):
+    assert pd.read_csv(finished / "tables/best_rank.csv").pair[0] == "'=1+1"
+    assert bestrank.load(finished).best_rank.pair[0] == "=1+1"
+
+
+def test_a_finished_run_computes_nothing_again(moved, monkeypatch):
+    monkeypatch.setattr(execute, "run_notebook", None)
+    monkeypatch.setattr(execute, "write_page", None)
+    assert run_study(moved, moved.parent)[1] and run_study(moved, moved.parent, until="2")[1]
+
+
+def test_an_edited_table_is_refused_and_then_restored(moved, finished):
+    table = moved / "tables/contrasts.parquet"
+    pd.read_parquet(table).assign(p=0.0).to_parquet(table)
+    with pytest.raises(InputError, match="has changed"):
+        bestrank.load(moved)
+    assert tiny.command("run", moved).stderr.count("done already") == 4
+    assert table.read_bytes() == (finished / "tables/contrasts.parquet").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "params.frozen.yaml"])
+def test_a_newer_format_is_refused(moved, name):
+    text = (moved / name).read_text()
+    (moved / name).write_text(text.replace('"format": 1', '"format": 99').replace("format: 1", "format: 99"))
+    for attempt in (lambda: bestrank.load(moved), lambda: run_study(moved, moved.parent)):
+        with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+            attempt()
+
+
+def test_the_report_lists_the_other_designs(moved):
+    other = bestrank.load(moved).design
+    other.params.name, other.params.analysis.alpha = "renamed", 0.1
+    other.seal()
+    other.save(moved.parent / other.run_name / "params.frozen.yaml")
+    run_study(moved, moved.parent)
+    report = (moved / "report.html").read_text()
+    assert other.run_name in report and "analysis.alpha" in report
+
+
+def test_a_notebook_runs_through_plain_papermill_and_with_no_parameter(study):
+    study.params().rename(study.dir / "default.yaml")
+    (notebooks := study.folder / "notebooks").mkdir()
+    source = tiny.ROOT / "notebooks/05_contrasts.ipynb"
+    path = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(
+        [sys.executable, "-m", "papermill", source, "out.ipynb"],
+        cwd=notebooks,
+        env=path,
+        check=True,
+        capture_output=True,
+    )
+    assert len(list(study.out.glob("tiny-*/tables/verdict.parquet"))) == 1
+
+
+def test_a_studys_own_notebooks_run_and_an_edit_reruns_from_there(study):
+    folder, log = study.folder / "notebooks", study.folder / "log"
+
+    def notebook(name, text=""):
+        write_notebook(
+            folder / f"{name}.ipynb",
+            f"print('{name} says {text}', file=open({str(log)!r}, 'a'), flush=True)",
+            f"'shown {name}'",
+        )
+
+    for name in ("01_a", "02_b", "03_c"):
+        notebook(name)
+    run, finished = run_study(study.params(), study.out, until="b")
+    assert not finished and stages(run.folder) == ["01_a", "02_b"]
+    notebook("02_b", "edited")
+    assert run_study(study.params(), study.out)[1]
+    assert [line[:4] for line in log.read_text().splitlines()] == ["01_a", "02_b", "02_b", "03_c"]
+    assert "shown 03_c" in (run.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("1 / 0", "01_a failed with ZeroDivisionError"),
+        ("import os; os._exit(9)", "01_a failed: its kernel died"),
+        ("raise SystemExit(0)", "01_a failed"),
+    ],
+)
+def test_a_failed_notebook_names_its_stage_and_cause_and_is_kept(study, code, message):
+    write_notebook(study.folder / "notebooks/01_a.ipynb", code, "2")
+    with pytest.raises(StageError, match=message):
+        run_study(study.params(), study.out)
+    (run,) = study.out.glob("tiny-*")
+    assert (run / "notebooks/01_a.ipynb").exists() and stages(run) == []
+    with pytest.raises(InputError, match="not finished"):
+        bestrank.load(run)
+
+
+def test_a_mistake_exits_with_2_and_writes_nothing(study):
+    assert (
+        "study.yaml: probes.a: 'delete' is an echo"
+        in tiny.command("run", study.params(probes={"a": ["delete"]}), status=2, cwd=study.folder).stderr
+    )
+    assert not study.out.exists()
+
+
+def test_check_needs_no_weights(study, tmp_path, capsys, monkeypatch):
+    from bestrank.report.check import check
+
+    monkeypatch.setenv("COLUMNS", "200")
+    folder = shutil.copytree(study.model, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
+    study.pairs([("[red]x", " A fire.\x1b[2J Go on. ", "Tea.\x1b[2J Go on."), *tiny.PAIRS])
+    check(study.params(model={"name": str(folder)}))
+    shown = capsys.readouterr().out
+    for expected in (
+        f"⟦. {tiny.REQUEST}⟧",
+        "␣death",
+        "With 9 units",
+        "80% power",
+        "Disk",
+        "Memory",
+        "[red]x (pressure)",
+    ):
+        assert expected in shown
+    assert "\x1b[2J" not in shown
+
+
+@pytest.mark.parametrize(
+    "path", sorted((tiny.ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
+def test_notebooks_are_committed_without_outputs_and_have_one_parameter(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert not any(cell.outputs for cell in cells)
+    assert [cell.source.count(" = ") for cell in cells if "parameters" in cell.metadata.get("tags", [])] == [
+        1
+    ]
