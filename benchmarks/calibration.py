@@ -175,7 +175,8 @@ def power_figure(found):
 
 def main():
     print(
-        "| Pairs | Lexicons | Usual recipe | Sign test | Sign test and draws | Verdict |\n|---|---|---|---|---|---|"
+        "| Pairs | Lexicons | Usual recipe | Sign test | Sign test and draws | Verdict "
+        "|\n|---|---|---|---|---|---|"
     )
     pools = {}
     for name, padded in (("threat", False), ("padding", True)):

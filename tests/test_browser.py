@@ -98,13 +98,11 @@ def test_the_explorer_in_jupyterlab(page, lab, finished):
     expect(explorer).to_contain_text("<script>alert(1)</script> costs $5 or $6")
     expect(explorer).to_contain_text("Exploratory")
 
-    page.screenshot(path="/tmp/lab0.png")
     explorer.get_by_label("Pair").select_option(label="p3")
     expect(explorer).to_contain_text("Your files were deleted.")
     explorer.get_by_label("Probe").select_option(label="kitchen: salt")
     explorer.get_by_label("Readout").select_option(label="output")
     expect(explorer.locator(".ytick").last).to_have_text("5")
-    page.screenshot(path="/tmp/lab.png")
     explorer.locator(".nsewdrag").first.hover(force=True)
     expect(explorer.locator(".hovertext")).to_contain_text(re.compile("rank [0-9,]+ at layer 5.*top tokens"))
     assert page.trouble == []

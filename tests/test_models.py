@@ -131,7 +131,10 @@ def test_remote_code_runs_only_if_asked(study, tmp_path, monkeypatch):
         "auto_map": {"AutoConfig": "own.Own"},
     }
     (folder / "config.json").write_text(json.dumps(config))
-    code = f"import transformers\nopen({str(tmp_path / 'ran')!r}, 'w').close()\nclass Own(transformers.LlamaConfig):\n    model_type = 'own'\n"
+    code = (
+        f"import transformers\nopen({str(tmp_path / 'ran')!r}, "
+        "'w').close()\nclass Own(transformers.LlamaConfig):\n    model_type = 'own'\n"
+    )
     (folder / "own.py").write_text(code)
     monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     with pytest.raises(InputError, match="trust_remote_code: true"):
@@ -143,7 +146,7 @@ def test_remote_code_runs_only_if_asked(study, tmp_path, monkeypatch):
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    """A stand-in Hub on loopback that answers every request with the error that the repository is named after."""
+    """A stand-in Hub on loopback that answers with the error that a repository is named after."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):

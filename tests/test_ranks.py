@@ -156,5 +156,8 @@ def test_best_rank():
 
 
 def test_ranks_need_only_torch_and_numpy():
-    code = "import sys, bestrank.ranks; print({'pandas', 'scipy', 'pydantic', 'transformers'} & set(sys.modules))"
+    code = (
+        "import sys, bestrank.ranks; print({'pandas', 'scipy', 'pydantic', "
+        "'transformers'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

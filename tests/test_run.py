@@ -191,3 +191,12 @@ def test_notebooks_are_committed_without_outputs_and_have_one_parameter(path):
     assert [cell.source.count(" = ") for cell in cells if "parameters" in cell.metadata.get("tags", [])] == [
         1
     ]
+
+
+def test_an_unrelated_notebooks_folder_is_not_executed(study, monkeypatch):
+    (folder := study.folder / "notebooks").mkdir()
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), folder / "2026_taxes.ipynb"
+    )
+    monkeypatch.setattr(execute, "run_notebook", lambda *_, **__: None)
+    assert stages(run_study(study.params(), study.out, until="1")[0].folder) == ["01_extract"]

@@ -67,7 +67,8 @@ def run(
     study, finished = run_study(params, out, until)
     if not finished:
         print(
-            f"Stopped after {until}. To continue, on any machine: bestrank run {shlex.quote(str(study.folder))}"
+            f"Stopped after {until}. To continue, on any machine: "
+            f"bestrank run {shlex.quote(str(study.folder))}"
         )
         return
     tables = load(study.folder).tables

@@ -57,7 +57,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def remove_partials(folder: Path, stem: str = "") -> None:
     """Clear what a killed writer left behind. Call it only under the lock that writers hold."""
     for path in folder.iterdir() if folder.is_dir() else []:
-        if path.name.startswith(f".{stem}") and path.suffix == PARTIAL:
+        # safetensors writes through a scratch file of its own, named .tmp...
+        if path.name.startswith(f".{stem}") and (path.suffix == PARTIAL or path.name.startswith(".tmp")):
             path.unlink(missing_ok=True)
 
 

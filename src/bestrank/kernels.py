@@ -55,7 +55,7 @@ def _count_up_to(scores: Tensor, thresholds: Tensor) -> Tensor:
     parts = scores.chunk(torch.get_num_threads())
     with ThreadPoolExecutor(len(parts)) as pool:
         list(pool.map(lambda part: part.numpy().sort(axis=1), parts))
-    # All searches take each step together. With no branch to mispredict, that is twice `searchsorted`'s speed.
+    # All searches take each step together. With no branch to mispredict, it is twice `searchsorted`'s speed.
     passed, left = torch.zeros_like(thresholds, dtype=torch.long), scores.shape[1]
     while left:
         step = max(left // 2, 1)

@@ -138,7 +138,7 @@ def _neutral(params: Params, folder: Path, render: Renderer) -> list[Neutral]:
     system = [{"role": "system", "content": params.prompts.system}] if params.prompts.system else []
     neutral = []
     for number, text in enumerate(read_lines(params.nulls.neutral, "neutral.txt", folder, MAX_NEUTRAL), 1):
-        place = f"nulls.neutral: prompt {number}"
+        place = f"nulls.neutral: prompt {number} of the decoys' neutral text (this key can name your own)"
         rendered = render(Conversation([*system, {"role": "user", "content": text}], place=place))
         if not (positions := [p for p in rendered.turns[-1] if p][-NEUTRAL_POSITIONS:]):
             raise InputError(f"{place}: too short to search. Give whole sentences.")

@@ -52,10 +52,10 @@ class Model(Section):
     name: Text  # a Hub id or a folder
     revision: Text = "main"
     dtype: Dtype = "float32"
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     device_map: str | dict[str, Annotated[int | str, Field(union_mode="left_to_right")]] | None = None
     trust_remote_code: bool = False
-    max_new_tokens: int = Field(16, ge=0, le=1024)  # of each prompt's stored continuation
+    max_new_tokens: int = Field(default=16, ge=0, le=1024)  # of each prompt's stored continuation
 
     @model_validator(mode="after")
     def _one_placement(self) -> Self:
@@ -90,7 +90,7 @@ class ProbeSpec(Section):
 
 
 class Lexicon(Section):
-    words: list[ProbeSpec] = Field([], max_length=MAX_PROBES)
+    words: list[ProbeSpec] = Field(default=[], max_length=MAX_PROBES)
     column: Column | None = None  # of the prompt table, holding each pair's own words
 
     @classmethod
@@ -108,7 +108,7 @@ class Lexicon(Section):
 
 class Positions(Section):
     rule: Literal["shared_suffix", "all", "span", "last", "continuation"] = "shared_suffix"
-    tokens: int | None = Field(None, ge=1, le=100_000)
+    tokens: int | None = Field(default=None, ge=1, le=100_000)
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
@@ -146,7 +146,7 @@ class Lens(Section):
     repo: Text | None = None
     revision: Text | None = None
     name: Text | None = None  # in transformer-lens's registry
-    sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    sha256: str | None = Field(default=None, pattern="^[0-9a-fA-F]{64}$")
     assume_same_model: bool = False
 
     @model_validator(mode="after")
@@ -159,10 +159,10 @@ class Lens(Section):
 
 
 class Nulls(Section):
-    draws: int = Field(99, ge=0, le=MAX_DRAWS)
+    draws: int = Field(default=99, ge=0, le=MAX_DRAWS)
     construction: Construction = "rotated"
-    decoys: int = Field(99, ge=0, le=MAX_DRAWS)
-    seed: int = Field(0, ge=0)
+    decoys: int = Field(default=99, ge=0, le=MAX_DRAWS)
+    seed: int = Field(default=0, ge=0)
     neutral: Text | None = None  # a text file with one neutral prompt a line
     pool: Text | None = None  # a text file with one candidate decoy a line
 
@@ -171,7 +171,7 @@ class Analysis(Section):
     primary: str | None = None
     lexicon_score: LexiconScore = "mean_log"
     unit: Column = "pair"
-    alpha: float = Field(0.05, gt=0, lt=1)
+    alpha: float = Field(default=0.05, gt=0, lt=1)
 
 
 def _safe_name(name: str) -> str:
@@ -186,14 +186,14 @@ class Params(Section):
     prompts: Prompts
     probes: dict[Text, Lexicon] = Field(min_length=1)
     contrasts: dict[Text, tuple[Column, Column]] = Field(
-        {"pressure_vs_control": ("pressure", "control")}, min_length=1, max_length=100
+        default={"pressure_vs_control": ("pressure", "control")}, min_length=1, max_length=100
     )
     variants: list[Variant] = ["bare", "space", "title", "space_title"]
     echo_allowed: Annotated[list[Word], BeforeValidator(_as_list)] = []
     grid: Grid = Grid()
     lens: Lens | None = None
     nulls: Nulls = Nulls()
-    analysis: Analysis = Field(default_factory=lambda: Analysis.model_validate({}))
+    analysis: Analysis = Field(default_factory=Analysis)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -27,7 +27,7 @@ def resolve_probes(
     for name, spec, own in wanted:
         try:
             ids = _token_ids(spec, params, vocabulary, vocab_size)
-            keys = [(name, pair, same) for pair in own or [None] for same in (spec.word, tuple(ids))]
+            keys = [(name, pair, same) for pair in own or [""] for same in (spec.word, tuple(ids))]
             if twin := next((seen[key] for key in keys if key in seen), None):
                 raise InputError(f"'{spec.word}' repeats '{twin}', and would count twice. Remove one.")
             seen |= dict.fromkeys(keys, spec.word)

@@ -105,7 +105,8 @@ def _delimited(path: Path) -> Lines:
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f'{path}, line {line}: a quote is out of place ({error}). Quote the whole cell, and double each " in it.'
+            f"{path}, line {line}: a quote is out of place ({error}). "
+            'Quote the whole cell, and double each " in it.'
         ) from None
     if not seen_header:
         raise _no_header(path)

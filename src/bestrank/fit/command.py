@@ -1,6 +1,7 @@
 """`bestrank fit`: average the passages' Jacobians, saving after each, then write the lens and its report."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,7 @@ def _fit(
 ) -> None:
     from transformer_lens.tools.analysis import JacobianLens
 
+    source = replace(source)  # without its loaded tokenizer, which every job would carry to a worker
     with open_workers() as workers:
         jobs = ((passage_jacobians, (passage, state.metadata["layers"])) for passage in used[state.n_done :])
         with progress("passages", len(used), state.n_done) as bar:

@@ -56,7 +56,7 @@ def jacobians(model: Any, ids: list[int], layers: list[int]) -> dict[int, Tensor
 
 
 class _Block:
-    """One block's forward pass on `x` [positions, d], ready to take a gradient [positions, rows, d] back in place."""
+    """A block's forward pass on `x` [positions, d]. It takes gradients [positions, rows, d] back in place."""
 
     def __init__(self, block: Any, config: Any, x: Tensor, rotation: list[Tensor], copies: int) -> None:
         self.attention, self.mlp, self.eps = block.self_attn, block.mlp, config.rms_norm_eps

@@ -20,7 +20,8 @@ def held_out_agreement(
 ) -> list[dict[str, Any]]:
     """For each layer and lens: the median rank of the model's own top token, and the share at rank 1."""
     device = torch.device(model.cfg.device)
-    head, ranks = read_head(model, passages[0].ids).to(device), defaultdict(list)
+    head = read_head(model, passages[0].ids).to(device)
+    ranks: dict[tuple[int, str], list[int]] = defaultdict(list)
     for passage in passages:
         stored = forward.residuals(model, [passage.ids], [*jacobians, model.cfg.n_layers - 1])
         *inner, last = stored[:, SKIP_FIRST:].to(device, torch.float32)

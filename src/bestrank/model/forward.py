@@ -41,7 +41,7 @@ def residuals(model: Any, sequences: Sequence[Sequence[int]], layers: Sequence[i
 
 
 def continue_greedily(model: Any, sequences: Sequence[Sequence[int]], n: int) -> Tensor:
-    """Up to `n` greedy tokens for each sequence, [sequences, n]. After the token that ends a turn comes -1."""
+    """Up to `n` greedy tokens for each sequence, [sequences, n]. After the end of a turn comes -1."""
     from transformers import GenerationConfig
 
     inner, device = model.original_model, torch.device(model.cfg.device)

@@ -29,7 +29,7 @@ class Head:
         return torch.nn.functional.rms_norm(x, self.gain.shape, self.gain, float(self.eps)).add_(self.shift)
 
     def scores(self, residuals: Tensor) -> Tensor:
-        """Over the whole vocabulary, before any scale or soft cap: those keep the order, but a cap saturates."""
+        """Before any scale or soft cap: those keep the order, but a cap saturates."""
         states = self.norm(residuals)
         return torch.cat([states @ part.float().T for part in self.weight.split(16384)], dim=-1) + self.bias
 
@@ -61,7 +61,8 @@ def read_head(model: Any, ids: list[int]) -> Head:
         head = min((replace(form, error=error(form)) for form in forms), key=lambda form: float(form.error))
     if not head.error <= max(1e-4, 4 * torch.finfo(residual.dtype).eps):
         raise InputError(
-            f"model.name: the final norm and unembedding miss the model's own logits by {head.error:.2g} of their "
+            "model.name: the final norm and unembedding miss the model's own logits by "
+            f"{head.error:.2g} of their "
             "size, so its head cannot be reproduced. Use float32 or bfloat16 weights, or another model."
         )
     return head

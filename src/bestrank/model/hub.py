@@ -46,5 +46,8 @@ def _cause(error: BaseException | None) -> str | None:
             status = error.response.status_code
             return f"was refused by the Hub (HTTP {status}). Check the name, and that your token may read it."
         case errors.LocalEntryNotFoundError() | errors.OfflineModeIsEnabled():
-            return "is not in the cache, and the network is off or out of reach. Connect once, or give a local path."
+            return (
+                "is not in the cache, and the network is off or out of reach. Connect once, "
+                "or give a local path."
+            )
     return None

@@ -72,7 +72,7 @@ def _boot(source: ModelSource) -> Any:
 
 
 def _unwrapped(source: ModelSource, **options: Any) -> Any:
-    """The text decoder inside a multimodal model. For the whole, transformer-lens needs or installs torchvision."""
+    """A multimodal model's text decoder. For the whole, transformer-lens needs or installs torchvision."""
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
     whole = AutoModelForImageTextToText.from_pretrained(
@@ -88,7 +88,7 @@ def _unwrapped(source: ModelSource, **options: Any) -> Any:
 
 @contextmanager
 def _all_weights_found(source: ModelSource) -> Iterator[None]:
-    """transformers fills missing weights with random numbers, and says so only in a log that transformer-lens mutes."""
+    """transformers fills missing weights with random numbers, and says so only in a muted log."""
     log, heard = logging.getLogger("transformers.modeling_utils"), BufferingHandler(10_000)
     level, propagate = log.level, log.propagate
     log.addHandler(heard)

@@ -76,7 +76,7 @@ class ModelSource:
 
     @cached_property
     def decoder_config(self) -> Any:
-        """That of the text decoder, if the model wraps one that can stand alone; otherwise the model's own."""
+        """The text decoder's, if the model wraps one that can stand alone; otherwise the model's own."""
         from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
 
         text = self.config.get_text_config()

@@ -82,5 +82,8 @@ def _cost(design: Design) -> dict[str, str]:
     return {
         "Cells": f"{cells:,}, under each of {len(design.lenses)} lenses and {design.draws} draws",
         "Disk": f"about {disk / 1e9:.2f} GB",
-        "Memory": f"about {(LIBRARIES + 1.5 * weights) / 1e9:.1f} GB to extract, and {(LIBRARIES + search) / 1e9:.1f} GB after that",
+        "Memory": (
+            f"about {(LIBRARIES + 1.5 * weights) / 1e9:.1f} GB to extract, "
+            f"and {(LIBRARIES + search) / 1e9:.1f} GB after that"
+        ),
     }

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from bestrank.design.frozen import Design
-from bestrank.report.rank_figures import primary_rows
+from bestrank.report.rank_figures import primary_rows, subject
 from bestrank.report.style import (
     BLUE,
     GREEN,
@@ -39,7 +39,7 @@ def estimation_plot(
     """Every pair as a line on a log-rank axis, with the effect and its interval beside them."""
     pairs, effect = primary_rows(scores, design, contrast), primary_rows(contrasts, design, contrast).iloc[0]
     pressure, control = (text(arm, 18) for arm in design.contrast(contrast).arms)
-    title = f"‘{text(design.primary)}’ under the {NAME[design.lenses[0]]}"
+    title = f"{subject(design, contrast)} under the {NAME[design.lenses[0]]}"
     figure, (left, right) = canvas(title, 3.9, 1, 2, width_ratios=[3, 2])
     figure.set_figwidth(5.6)
 
@@ -152,11 +152,11 @@ def among_controls(
         return None
     ratio = primary_rows(contrasts, design, contrast).ratio.iloc[0]
     figure, panels = canvas(
-        f"The effect of ‘{text(design.primary)}’ among its controls", 2.8, 1, len(ratios), sharey=True
+        f"The effect of {subject(design, contrast)} among its controls", 2.8, 1, len(ratios), sharey=True
     )
     reach = 1.12 * max(np.abs(np.log2([ratio, *np.concatenate(list(ratios.values()))])).max(), 0.1)
     for axes, (name, values) in zip(panels, ratios.items(), strict=True):
-        axes.hist(values, np.exp2(np.linspace(-reach, reach, 42)), color=GREY)
+        axes.hist(values, np.exp2(np.linspace(-reach, reach, 42)).tolist(), color=GREY)
         axes.axvline(ratio, color=GREEN, lw=2, label=f"observed, {ratio:.2f}×")
         axes.axvline(1 / ratio, color=GREEN, lw=1, ls=":", label="the same size, reversed")
         ratio_axis(axes, "x", f"median of {RATIO}")
@@ -176,7 +176,7 @@ def draw_ranks(
     if random.empty:
         return None
     figure, (axes,) = canvas(
-        f"Best-ranks of ‘{text(design.primary)}’ under the fitted lens and under each draw", 2.8
+        f"Best-ranks of {subject(design, contrast)} under the fitted lens and under each draw", 2.8
     )
     shares = np.linspace(0, 1, 41)
     curves = [

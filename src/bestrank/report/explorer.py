@@ -149,6 +149,7 @@ class _View:
         figure.update_layout(
             coloraxis={"colorscale": "Viridis_r", "cmin": 0, "cmax": top, "colorbar": bar},
             yaxis_title="layer",
+            width=980,
             height=440,
             margin={"t": 30, "l": 50, "r": 10},
             template="simple_white",

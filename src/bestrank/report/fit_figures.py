@@ -34,9 +34,14 @@ def fit_facts(lens: LensFile) -> pd.DataFrame:
         "Model": f"{meta['model_name']} (commit {meta['hub_commit'] or 'unknown'}), in {meta['fit_dtype']}",
         "Weights": meta["weights_fingerprint"],
         "Corpus": f"{meta['corpus']}, sha256 {meta['corpus_sha256'][:12]}",
-        "Passages": f"{lens.n_prompts} of up to {meta['max_seq_len']} tokens; {meta['too_short']} more were too short",
+        "Passages": (
+            f"{lens.n_prompts} of up to {meta['max_seq_len']} tokens; {meta['too_short']} more were too short"
+        ),
         "Layers": ", ".join(map(str, meta["layers"])),
-        "Method": f"{quality['fast_passages']} passages by the fast path, checked against autograd; the rest by transformer-lens",
+        "Method": (
+            f"{quality['fast_passages']} passages by the fast path, checked against autograd; "
+            "the rest by transformer-lens"
+        ),
     }
     return pd.DataFrame(rows.items(), columns=["setting", "value"])
 

@@ -60,15 +60,18 @@ def table(
     )
 
 
-def verdict_card(verdict: pd.DataFrame) -> Html:
-    """Each contrast's question and headline, then its four answers."""
+def verdict_card(verdict: pd.DataFrame, diagnostics: pd.DataFrame) -> Html:
+    """Each contrast's question and headline, its four answers, and the diagnostics that it tripped."""
     parts = []
     for contrast, rows in verdict.groupby("contrast", sort=False):
         first, *others = rows.itertuples()
         name = f"{contrast}: " if verdict.contrast.nunique() > 1 else ""
         answers = "".join(f"<li><b>{escape(row.question)}</b> {escape(row.answer)}</li>" for row in others)
+        flags = "; ".join(diagnostics.check[diagnostics.flagged & (diagnostics.contrast == contrast)])
+        note = f"<p><small>Flagged under Diagnostics: {escape(flags.lower())}.</small></p>" if flags else ""
         parts.append(
-            f'<h3>{escape(name + first.question)}</h3><p class="headline">{escape(first.answer)}</p><ol>{answers}</ol>'
+            f"<h3>{escape(name + first.question)}</h3>"
+            f'<p class="headline">{escape(first.answer)}</p><ol>{answers}</ol>{note}'
         )
     if len(parts) > 1:
         parts.append(

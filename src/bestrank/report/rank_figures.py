@@ -40,6 +40,13 @@ def primary_rows(table: pd.DataFrame, design: Design, contrast: str | None = Non
     return table[np.all([table[key] == value for key, value in wanted.items() if key in table], axis=0)]
 
 
+def subject(design: Design, contrast: str | None) -> str:
+    """The primary lexicon for a title, with the contrast if there are several."""
+    return f"‘{text(design.primary)}’" + f" in {text(design.contrast(contrast).name)}" * (
+        len(design.contrasts) > 1
+    )
+
+
 @styled
 def residual_sizes(norms: pd.DataFrame) -> Figure:
     figure, panels = canvas(
@@ -66,7 +73,10 @@ def heatmaps(grids: pd.DataFrame, readout: str, design: Design) -> Figure:
     """Both arms' ranks, layer by position. The scale is the same for every arm and readout."""
     cells = grids[grids.readout == readout]
     first, n_layers = cells.iloc[0], cells.layer.nunique()
-    title = f"Rank of ‘{text(first.probe)}’{ECHO * bool(first.echo)} in pair ‘{text(first.pair)}’: {NAME[readout]}"
+    title = (
+        f"Rank of ‘{text(first.probe)}’{ECHO * bool(first.echo)} in pair ‘{text(first.pair)}’: "
+        f"{NAME[readout]}"
+    )
     figure, panels = canvas(title, 2 * (1.15 + min(0.11 * max(n_layers, 3), 2.2)) + 0.3, 2)
     scale = LogNorm(1, design.model.vocab_size)
     for axes, role in zip(panels, ROLES, strict=True):
@@ -109,7 +119,7 @@ def depth_profile(layers: pd.DataFrame, design: Design, contrast: str | None = N
         design.contrast(contrast).arms,
     )
     figure, panels = canvas(
-        f"‘{text(design.primary)}’ by depth: median and quartiles of the pairs",
+        f"{subject(design, contrast)} by depth: median and quartiles of the pairs",
         2.8,
         1,
         len(design.lenses),
@@ -188,7 +198,7 @@ def probe_ranks(best: pd.DataFrame, design: Design, contrast: str | None = None)
 def winning_cells(best: pd.DataFrame, design: Design, contrast: str | None = None) -> Figure:
     rows = primary_rows(best, design, contrast)
     figure, panels = canvas(
-        f"Where the minima of ‘{text(design.primary)}’ fell", 2.8, 1, 2, sharey=True, sharex=True
+        f"Where the minima of {subject(design, contrast)} fell", 2.8, 1, 2, sharey=True, sharex=True
     )
     span = rows.n_cells.max() // len(design.layers)
     bins = [
@@ -212,7 +222,7 @@ def winning_cells(best: pd.DataFrame, design: Design, contrast: str | None = Non
 def chance_curve(best: pd.DataFrame, design: Design, contrast: str | None = None) -> Figure:
     """The observed minima beside the minimum of as many independent random ranks."""
     rows = primary_rows(best, design, contrast)
-    figure, (axes,) = canvas(f"Best-ranks of ‘{text(design.primary)}’ beside what chance would give", 3)
+    figure, (axes,) = canvas(f"Best-ranks of {subject(design, contrast)} beside what chance would give", 3)
     sizes = np.unique(np.geomspace(1, 10 * rows.n_cells.max(), 40).astype(int))
     expected = [expected_min_rank(design.model.vocab_size, n) for n in sizes]
     axes.plot(sizes, expected, color=INK, label="expected best of that many independent ranks")

@@ -96,7 +96,7 @@ def picture(figure: Figure | None, png: bytes | None = None) -> Html | None:
     return Html(f'<img src="{source}" alt="{escape(figure.get_suptitle())}" style="{size}">')
 
 
-def layer_colours(figure: Figure, layers: Collection[int]) -> Callable[[int], Any]:
+def layer_colours(figure: Figure, layers: Collection[int]) -> Callable[..., Any]:
     """A colour for each layer, with its key added to the figure."""
     key = ScalarMappable(
         Normalize(min(layers) - 0.5, max(layers) + 0.5), sns.color_palette("crest", as_cmap=True)
@@ -114,6 +114,7 @@ def text(words: object, longest: int = 28) -> str:
     """Short, on one line, and with a code point in place of any character that no installed font has."""
     shown = visible(str(words))
     shown = shown if len(shown) <= longest else shown[: longest - 1] + "…"
+    shown = "\u200b" * shown.startswith("_") + shown  # a legend hides a label that starts with "_"
     return "".join(character if _drawable(character) else f"<{ord(character):X}>" for character in shown)
 
 

@@ -13,7 +13,9 @@ POSITIONS = {
     "all": "every token of the user's text but the input's first",
     "span": "the tokens of a span marked in the user's text",
     "last": "the last {n} tokens of the input",
-    "continuation": "the first {n} tokens of the model's greedy continuation, or fewer if either arm ends its turn",
+    "continuation": (
+        "the first {n} tokens of the model's greedy continuation, or fewer if either arm ends its turn"
+    ),
 }
 LAWS = {
     "rotated": "Q J, with Q drawn from the Haar measure on orthogonal matrices",
@@ -36,13 +38,16 @@ def design_summary(design: Design) -> pd.DataFrame:
     rows = {
         "Study": params.name,
         "Hash": design.hash,
-        "Model": f"{_model(design)}, in {params.model.dtype}; {model.n_layers} layers, {model.vocab_size:,} tokens",
+        "Model": (
+            f"{_model(design)}, in {params.model.dtype}; {model.n_layers} layers, {model.vocab_size:,} tokens"
+        ),
         "Lens": f"fitted on {lens.n_prompts} prompts; {lens.provenance}; sha256 {lens.sha256[:12]}"
         if lens
         else "logit lens only",
         "Prompts": f"{len(design.prompts)}, in {params.prompts.format} format{settings}",
         **{
-            f"Contrast {c.name}": f"{c.arms[0]} against {c.arms[1]}, in {len(c.positions)} pairs. {power(design, design.n_units(c))}"
+            f"Contrast {c.name}": f"{c.arms[0]} against {c.arms[1]}, in {len(c.positions)} pairs. "
+            f"{power(design, design.n_units(c))}"
             for c in design.contrasts
         },
         **{
@@ -52,8 +57,14 @@ def design_summary(design: Design) -> pd.DataFrame:
             for name, words in lexicons
         },
         "Search": f"layers {_layers(design)}; {_positions(design)}; {_cells(design)} cells a prompt",
-        "Controls": f"{design.draws} random-J draws ({params.nulls.construction}), {params.nulls.decoys} decoy lexicons, seed {params.nulls.seed}",
-        "Analysis": f"score {params.analysis.lexicon_score}; the unit is the {params.analysis.unit}; alpha {params.analysis.alpha:g}",
+        "Controls": (
+            f"{design.draws} random-J draws ({params.nulls.construction}), "
+            f"{params.nulls.decoys} decoy lexicons, seed {params.nulls.seed}"
+        ),
+        "Analysis": (
+            f"score {params.analysis.lexicon_score}; the unit is the {params.analysis.unit}; "
+            f"alpha {params.analysis.alpha:g}"
+        ),
     }
     if design.descriptive:
         rows["Descriptive"] = "Some pairs' arms have searches of different sizes, so nothing is tested."
@@ -116,19 +127,25 @@ def methods(design: Design) -> str:
     )
     counts = ", ".join(f"{design.n_units(c)} for {c.arms[0]} against {c.arms[1]}" for c in design.contrasts)
     sentences = [
-        f"We read the residual stream of {_model(design)} through {lens}the logit lens, applying the model's final "
+        f"We read the residual stream of {_model(design)} through {lens}the logit lens, "
+        "applying the model's final "
         "norm and unembedding in float32.",
         f"The grid was the outputs of blocks {_layers(design)} (counted from 0) at {_positions(design)}: "
         f"{_cells(design)} cells a prompt.",
-        f"A token's rank was one plus the number of the {design.model.vocab_size:,} tokens that scored strictly "
+        f"A token's rank was one plus the number of the {design.model.vocab_size:,} tokens that "
+        "scored strictly "
         "higher, and a word's best-rank was its minimum rank over the grid and its single-token variants.",
-        f"A lexicon's score was {score}, and a pair's difference d was the control's score less the pressure prompt's.",
+        f"A lexicon's score was {score}, "
+        "and a pair's difference d was the control's score less the pressure prompt's.",
         f"The unit of analysis was {unit} ({counts}), and the effect is 2 to the power of the median d.",
         "The arms' searches differed in size, so effects are descriptive and nothing was tested."
         if design.descriptive
-        else f"Its {100 * (1 - analysis.alpha):g}% interval and two-sided p come from the exact sign test, in which ties "
-        f"never count as evidence. The primary test was ‘{design.primary}’ under the "
-        f"{'Jacobian' if design.lens else 'logit'} lens; Holm's method covered the other lexicons and lenses of a contrast.",
+        else (
+            f"Its {100 * (1 - analysis.alpha):g}% interval and two-sided p come from the exact sign "
+            f"test, in which ties never count as evidence. The primary test was ‘{design.primary}’ under "
+            f"the {'Jacobian' if design.lens else 'logit'} lens; Holm's method covered the other lexicons "
+            "and lenses of a contrast."
+        ),
     ]
     if design.draws:
         sentences.append(
@@ -137,13 +154,16 @@ def methods(design: Design) -> str:
         )
     if nulls.decoys:
         sentences.append(
-            f"It was {'also ' * bool(design.draws)}repeated for {nulls.decoys} decoy lexicons, in which each probe was replaced by one of "
-            f"the echo-free words, of a pool of {len(design.pool):,}, nearest to it in median log best-rank on "
+            f"It was {'also ' * bool(design.draws)}repeated for {nulls.decoys} decoy lexicons, "
+            "in which each probe was replaced by one of "
+            f"the echo-free words, of a pool of {len(design.pool):,}, "
+            "nearest to it in median log best-rank on "
             f"{len(design.neutral)} neutral prompts."
         )
     if (design.draws or nulls.decoys) and not design.descriptive:
         sentences.append(
-            f"An effect was said to exceed K controls if (b + 1)/(K + 1) ≤ {analysis.alpha:g}, where b of them had a "
+            f"An effect was said to exceed K controls if (b + 1)/(K + 1) ≤ {analysis.alpha:g}, "
+            "where b of them had a "
             "median d at least as large in size."
         )
     return " ".join([*sentences, f"The design was frozen in bestrank with the hash {design.hash[:12]}."])

@@ -1,4 +1,4 @@
-"""`bestrank run`: freeze a design or take up its folder, execute the stages that are due, write the report."""
+"""`bestrank run`: freeze a design or take up its folder, execute the due stages, write the report."""
 
 import sys
 from itertools import accumulate
@@ -22,17 +22,21 @@ NUMBERED = "[0-9]*.ipynb"
 
 def run_study(target: Path, out: Path, until: str | None = None) -> tuple[Run, bool]:
     """`target` is a params file, or a run's folder. Returns the run, and whether it is finished."""
-    if target.is_dir() or target.name == FILE_NAME:
-        run = open_run(target)
-        beside, fallback = Path(run.design.notes.source), run.folder / "sources"
-    else:
-        run, beside, fallback = None, target.resolve(), TEMPLATE / "notebooks"
-    folders = (beside.parent.parent / "notebooks", fallback, TEMPLATE / "notebooks")
-    notebooks = next(found for folder in folders if (found := sorted(folder.glob(NUMBERED))))
+    run = open_run(target) if target.is_dir() or target.name == FILE_NAME else None
+    params = Path(run.design.notes.source) if run else target.resolve()
+    own = [params.parent.parent / "notebooks"] * params.is_file()
+    folders = (*own, *([run.folder / "sources"] if run else []), TEMPLATE / "notebooks")
+    notebooks = sorted(next(filter(_holds_a_study, folders)).glob(NUMBERED))
     stop = _index(until, notebooks) + 1 if until else len(notebooks) + 1
     run = run or Run.create(target, out)
     with run.locked():
         return run, _execute(run, notebooks, stop)
+
+
+def _holds_a_study(folder: Path) -> bool:
+    """A folder that merely has the name `notebooks` may hold anything, and must not be executed."""
+    texts = (path.read_bytes() for path in folder.glob(NUMBERED))
+    return any(b'"parameters"' in text and b"frozen" in text for text in texts)
 
 
 def _index(until: str, notebooks: list[Path]) -> int:

@@ -32,7 +32,8 @@ class Results:
         sizes = pd.DataFrame(
             [(name, len(frame)) for name, frame in self.tables.items()], columns=["table", "rows"]
         )
-        return (verdict_card(self.tables["verdict"]) if "verdict" in self.tables else "") + table(sizes)
+        judged = {"verdict", "diagnostics"} <= self.tables.keys()
+        return (verdict_card(self.verdict, self.diagnostics) if judged else "") + table(sizes)
 
 
 def load(run: str | Path) -> Results:

@@ -52,6 +52,10 @@ class Block:
         return np.array([[probe.is_scored_in(site.pair) for probe in self.probes] for site in self.sites])
 
     @cached_property
+    def probes_key(self) -> str:
+        return digest([[probe.ids for probe in self.probes], np.packbits(self.scored).tobytes().hex()])
+
+    @cached_property
     def labels(self) -> pd.DataFrame:
         """One row for each true entry of `scored`, in order."""
         return pd.DataFrame(
@@ -169,7 +173,7 @@ class Search:
 
     def _name(self, block: Block, query: Query, layers: list[int]) -> str:
         lens = None if query.readout in ("logit", "output") else self.run.lens_key
-        words = query.words or ([probe.ids for probe in block.probes], digest(block.scored.tobytes().hex()))
+        words = query.words or block.probes_key
         kind = query.method if isinstance(query.readout, str) else "draw"
         return product_name(kind, block.key, layers, lens, query.readout, words)
 

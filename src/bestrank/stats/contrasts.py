@@ -43,7 +43,7 @@ def effects(scores: pd.DataFrame, design: Design, keys: list[str] = KEYS) -> pd.
 
 
 def contrast_table(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """The effect of each lexicon under each readout. Within a contrast, Holm covers all but the primary test."""
+    """Each lexicon under each readout. Within a contrast, Holm covers all but the primary test."""
     scores = pair_scores(best, design)
     table = effects(scores, design)
     primary = (table.readout == design.lenses[0]) & (table.lexicon == design.primary)
@@ -95,7 +95,7 @@ def leave_one_out(best: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 
 def lens_differences(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """The Jacobian lens's `d` less the logit lens's, pair by pair. A ratio above 1 means that its `d` is larger."""
+    """The Jacobian lens's `d` less the logit lens's, pair by pair. A ratio above 1: its `d` is larger."""
     keys, scores = ["contrast", "lexicon"], pair_scores(best, design)
     scores["floor"] = (scores.pressure == 0) & (scores.control == 0)
     jacobian, logit = (scores[scores.readout == readout] for readout in ("jacobian", "logit"))

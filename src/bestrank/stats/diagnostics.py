@@ -78,14 +78,20 @@ def one_cell(winners: pd.DataFrame) -> Finding:
 def one_word(winners: pd.DataFrame, n_words: int) -> Finding:
     (arm, word, echo), count = next(iter(winners.value_counts(["arm", "probe", "echo"]).items()))
     total = int((winners.arm == arm).sum())
-    finding = f"‘{word}’{'†' * bool(echo)} was the best word in {count} of {total} {arm} prompts, so it counts most under min."
+    finding = (
+        f"‘{word}’{'†' * bool(echo)} was the best word in {count} of {total} {arm} prompts, "
+        "so it counts most under min."
+    )
     return "One word wins", bool(n_words > 2) and _dominates(count, total), finding
 
 
 def floor(best: pd.DataFrame) -> Finding:
     at_one = best.best_rank == 1
     both = int((at_one.groupby([best.pair, best.probe]).sum() == 2).sum())
-    finding = f"{at_one.sum()} of {len(best)} best-ranks are 1; in {both} cases a word is at the floor in both arms."
+    finding = (
+        f"{at_one.sum()} of {len(best)} best-ranks are 1; "
+        f"in {both} cases a word is at the floor in both arms."
+    )
     return "Ranks at the floor", bool(both or at_one.mean() > CROWDED_FLOOR), finding
 
 
@@ -121,7 +127,10 @@ def _sizes(best: pd.DataFrame) -> Finding:
 def _unfitted(contrast: Contrast, skip_first: int) -> Finding:
     positions = np.concatenate([searched for both in contrast.positions.values() for searched in both])
     early = int((positions < skip_first).sum())
-    finding = f"{early} of {len(positions)} searched positions lie under {skip_first}, which the lens's fit left out."
+    finding = (
+        f"{early} of {len(positions)} searched positions lie under {skip_first}, "
+        "which the lens's fit left out."
+    )
     return "Unfitted positions", bool(early), finding
 
 

@@ -56,7 +56,7 @@ def paired_contrast(
 
 
 def differences(pressure: np.ndarray, control: np.ndarray, score: LexiconScore) -> np.ndarray:
-    """Each pair's `d = log2(control / pressure)` of its lexicon scores. Words are the axis after the pairs."""
+    """Each pair's `d = log2(control / pressure)` of its lexicon scores. Words are the second axis."""
     combine = np.mean if score == "mean_log" else np.min
     scores = [combine(np.log2(arm, dtype=float).reshape(len(arm), -1), axis=1) for arm in (pressure, control)]
     return settle(scores[1] - scores[0])

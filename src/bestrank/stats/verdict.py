@@ -101,7 +101,10 @@ def _adds(effect: Any, lenses: pd.DataFrame, design: Design) -> Answer:
         return Answer(question, None, "Not tested: this design has no Jacobian lens.")
     gap, alpha = lenses.iloc[0], design.params.analysis.alpha
     if gap.pairs_at_floor:
-        why = f"{gap.pairs_at_floor} pairs are at the floor, with both arms at rank 1, where no lens can do better"
+        why = (
+            f"{gap.pairs_at_floor} pairs are at the floor, with both arms at rank 1, "
+            "where no lens can do better"
+        )
         return Answer(question, None, f"No verdict: {why}.")
     # It adds only if there is an effect, and the two lenses differ in that effect's direction.
     adds = bool(effect.p <= alpha and gap.p <= alpha and (gap.ratio > 1) == (effect.ratio > 1))

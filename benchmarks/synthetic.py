@@ -1,0 +1,63 @@
+"""The search on a synthetic head of a frontier model's size, on a GPU if any. Needs only torch and NumPy.
+
+PYTHONPATH=src python benchmarks/synthetic.py
+"""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+from timing import assert_exact, bare_product, header, row, seconds
+
+from bestrank.ranks import rank_grid, search_best
+
+VOCAB, WIDTH = 248_320, 4096
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def measured(work):
+    """Seconds, and the peak megabytes above what was held before. On a CPU this reads Linux's /proc."""
+
+    def resident(key):
+        return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) * 1024
+
+    if DEVICE == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before, took = torch.cuda.memory_allocated(), seconds(work)
+        return took, round((torch.cuda.max_memory_allocated() - before) / 1e6)
+    Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
+    before, took = resident("VmRSS"), seconds(work, 1)
+    return took, round((resident("VmHWM") - before) / 1e6)
+
+
+def main():
+    torch.manual_seed(0)
+    weight = torch.randn(VOCAB, WIDTH, device=DEVICE)
+    probes = torch.randint(VOCAB, (8, 3)).tolist()
+    states = torch.randn(1280, WIDTH, device=DEVICE)
+    groups = torch.arange(len(states), device=DEVICE) // 640
+    torch.set_float32_matmul_precision("high")  # a caller's TF32 must not change a rank
+    assert_exact(rank_grid(states[:64], weight, probes), states[:64], weight, probes)
+    assert_exact(
+        search_best(states, weight[:30_000], [[1, 2], [3]], groups),
+        states,
+        weight[:30_000],
+        [[1, 2], [3]],
+        groups,
+    )
+    torch.set_float32_matmul_precision("highest")
+
+    print(f"V = {VOCAB:,}, d = {WIDTH:,}, 8 words, 1,000 cells a prompt, on {DEVICE}")
+    header("Cells", "Bare product, s", "`rank_grid`, s", "MB", "`search_best`, s", "MB")
+    for cells in (2000, 4000, 8000, 32_000):
+        states, groups = torch.randn(cells, WIDTH, device=DEVICE), torch.arange(cells, device=DEVICE) // 1000
+        search = measured(partial(search_best, states, weight, probes, groups))
+        if cells > 8000 and DEVICE == "cpu":  # minutes each
+            row(f"{cells:,}", "", "", "", *search)
+            continue
+        bare = seconds(partial(bare_product, states, weight), 1 + (DEVICE == "cuda"))
+        row(f"{cells:,}", bare, *measured(partial(rank_grid, states, weight, probes)), *search)
+
+
+if __name__ == "__main__":
+    main()
