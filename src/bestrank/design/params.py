@@ -181,7 +181,7 @@ def _safe_name(name: str) -> str:
 
 
 class Params(Section):
-    name: Annotated[str, AfterValidator(_safe_name)]
+    name: Annotated[Word, AfterValidator(_safe_name)]
     model: Model
     prompts: Prompts
     probes: dict[Text, Lexicon] = Field(min_length=1)

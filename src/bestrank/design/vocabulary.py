@@ -1,6 +1,5 @@
 """What a token says, and which tokens say a word."""
 
-import unicodedata
 from collections.abc import Sequence
 
 from tokenizers import Tokenizer
@@ -44,6 +43,6 @@ class Vocabulary:
 
 
 def visible(text: str) -> str:
-    """`text` on one line, with control characters spelt out."""
+    """`text` on one line, with control characters and unusual spaces spelt out."""
     marks = {"\n": "↵", "\t": "⇥"}
-    return "".join(marks.get(c, ascii(c)[1:-1]) if unicodedata.category(c)[0] == "C" else c for c in text)
+    return "".join(c if c.isprintable() else marks.get(c, ascii(c)[1:-1]) for c in text)

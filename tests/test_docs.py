@@ -1,0 +1,76 @@
+"""The manual's examples run, and its tables match the code."""
+
+import re
+import shlex
+
+import pytest
+import tiny
+import yaml
+from pydantic import TypeAdapter
+from typer.main import get_command
+
+import bestrank
+from bestrank.cli import app
+from bestrank.design import params
+from bestrank.design.freeze import freeze
+from bestrank.design.params_file import read_params
+
+PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "docs").glob("*.md"))]
+SECTIONS = {name: getattr(params, name.title()) for name in ("model", "prompts", "grid", "lens", "nulls", "analysis")}
+
+
+def blocks(language, *names):
+    pages = [page for page in PAGES if page.name in names or not names]
+    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+def first_columns(page):
+    return re.findall(r"^\| `([a-z_.0-9]+)` \| `?(.*?)`? \|", (tiny.ROOT / "docs" / page).read_text().split("## Prompt files")[0], re.MULTILINE)
+
+
+def test_every_key_is_documented_with_its_default():
+    fields = {name: field for name, field in params.Params.model_fields.items() if name not in SECTIONS}
+    fields |= {f"{name}.{key}": field for name, section in SECTIONS.items() for key, field in section.model_fields.items()}
+    documented = dict(first_columns("params.md"))
+    assert documented.keys() == fields.keys()
+    for key, field in fields.items():
+        if field.is_required():
+            assert documented[key] == "required"
+        else:
+            assert TypeAdapter(field.annotation).validate_python(yaml.safe_load(documented[key])) == field.default
+
+
+def test_every_table_is_documented(finished):
+    assert {name for name, _ in first_columns("outputs.md") if "." not in name} == bestrank.load(finished).tables.keys()
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split()[1])
+def test_params_examples_are_valid(block, tmp_path):
+    (tmp_path / "a.yaml").write_text(block)
+    assert read_params(tmp_path / "a.yaml").name == block.split()[1]
+
+
+def test_commands_in_examples_parse():
+    lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("bestrank ")]
+    assert len(lines) > 5
+    for line in lines:
+        _, name, *arguments = shlex.split(line, comments=True)
+        get_command(app).commands[name].make_context(name, arguments)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_first_study_runs_as_written(tmp_path, monkeypatch):
+    """On the real model, with fewer draws."""
+    tiny.command("init", tmp_path)
+    (csv,), (text,) = blocks("csv", "first-study.md"), blocks("yaml", "first-study.md")
+    (tmp_path / "params/exam.csv").write_text(csv)
+    (tmp_path / "params/exam.yaml").write_text(text + "nulls: {draws: 3}\n")
+    monkeypatch.chdir(tmp_path)
+    assert "Is there a paired effect?" in tiny.command("run", "params/exam.yaml").stdout
+    for block in blocks("python"):
+        exec(block, {})
