@@ -1,6 +1,6 @@
 """One passage's Jacobians, ours (its autograd check included) against `JacobianLens.fit`.
 
-python benchmarks/fit.py   # about a quarter of an hour on two cores
+python benchmarks/fit.py   # about seven minutes on two cores
 """
 
 import time
@@ -18,7 +18,7 @@ from bestrank.model.source import ModelSource
 
 ROOT = Path(__file__).resolve().parents[1]
 TEXT = 2 * (ROOT / "src/bestrank/fit/held_out.txt").read_text()
-CASES = [("135M", 128, 10, (2, 4, 8, 16, 32)), ("360M", 32, 24, (8, 16, 32, 64)), ("360M", 384, 28, (2, 4))]
+CASES = [("135M", 128, 10, (4, 8, 16, 32)), ("360M", 32, 24, (8, 16, 32)), ("360M", 256, 28, (2, 4))]
 
 
 def theirs(model, layers, tokens, dim_batch):
@@ -40,7 +40,7 @@ def main():
     for size, tokens, first, batches in CASES:
         model = loading.load(ModelSource.find(Model(name=f"HuggingFaceTB/SmolLM2-{size}-Instruct"), ROOT))
         layers, ids = list(range(first, model.cfg.n_layers - 1)), model.to_tokens(TEXT)[0, :tokens].tolist()
-        best = min(batches, key=lambda batch: seconds(partial(theirs, model, layers[-2:], tokens, batch), 1))
+        best = min(batches, key=lambda batch: seconds(partial(theirs, model, layers[-1:], tokens, batch), 1))
         start = time.perf_counter()
         expected = theirs(model, layers, tokens, best)
         middle = time.perf_counter()

@@ -73,7 +73,7 @@ def attempt(params, out, delay, kind, victim):
 def main(folder):
     rng, landed = random.Random(0), Counter()
     study = tiny.Study(folder, tiny.save(tiny.random_model(), folder / "model"))
-    params, start = study.params(nulls={"draws": 999}), time.perf_counter()
+    params, start = study.params(nulls={"draws": 499}), time.perf_counter()
     tiny.command("run", params, "--out", folder / "undisturbed")
     span, expected, runs = time.perf_counter() - start, tables(folder / "undisturbed"), 0
     while landed.total() < KILLS:

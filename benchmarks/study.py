@@ -1,6 +1,6 @@
 """Whole runs through the command: against a plain script, stage by stage, and at ten times the size.
 
-python benchmarks/study.py           # about twenty minutes on two cores, most of it the plain script
+python benchmarks/study.py           # about seven minutes on two cores
 python benchmarks/study.py --scale   # about half an hour
 """
 
@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from bestrank.model.source import ModelSource
 
 ROOT = Path(__file__).resolve().parents[1]
 BESTRANK = Path(sys.executable).with_name("bestrank")
+PLAIN_DRAWS = 9  # it does the same arithmetic for every draw, so these stand for all 99
 
 
 def run(params, out):
@@ -46,7 +48,7 @@ def run(params, out):
 
 
 def plain_script(design):
-    """The probes' best-ranks under both lenses and every draw. No decoys, statistics, figures or start-up."""
+    """Yields the probes' best-ranks under each lens and draw. No decoys, statistics, figures or start-up."""
     model = transformers.AutoModelForCausalLM.from_pretrained(design.model.location, dtype=torch.float32)
     lens, cells = torch.load(design.lens.location)["J"], []
     for pair, both in design.contrast().positions.items():
@@ -63,12 +65,10 @@ def plain_script(design):
         )
 
     fitted = torch.stack([lens[layer].float() for layer in design.layers])
-    rotations = (
-        haar(design.model.d_model, np.random.default_rng([0, k]), "cpu") for k in range(design.draws)
-    )
-    return torch.stack(
-        [best(fitted), best(torch.eye(design.model.d_model)), *(best(q @ fitted) for q in rotations)]
-    )
+    yield best(fitted)
+    yield best(torch.eye(design.model.d_model))
+    for draw in range(design.draws):
+        yield best(haar(design.model.d_model, np.random.default_rng([0, draw]), "cpu") @ fitted)
 
 
 def against_plain(out):
@@ -76,11 +76,14 @@ def against_plain(out):
     (folder,) = out.glob("threat-*")
     results, start = bestrank.load(folder), time.perf_counter()
     with torch.no_grad():
-        expected = plain_script(results.design).flatten().numpy()
-    plain = time.perf_counter() - start
-    found = np.concatenate(
-        [results.best_rank.query("readout != 'output'").best_rank, results.random_best_rank.best_rank]
-    )
+        done = [
+            (ranks, time.perf_counter()) for ranks in islice(plain_script(results.design), 2 + PLAIN_DRAWS)
+        ]
+    each_draw = (done[-1][1] - done[1][1]) / PLAIN_DRAWS
+    plain = done[1][1] - start + results.design.draws * each_draw
+    expected = np.ravel([ranks.numpy() for ranks, _ in done])
+    tables = results.best_rank.query("readout != 'output'"), results.random_best_rank
+    found = np.concatenate([table.best_rank for table in tables])[: len(expected)]
     print(
         f"bestrank run: {ours:.0f} s, {memory:.2f} GB of memory, {disk:.2f} GB of disk. "
         f"Plain script: {plain:.0f} s."

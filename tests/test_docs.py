@@ -12,36 +12,54 @@ from typer.main import get_command
 import bestrank
 from bestrank.cli import app
 from bestrank.design import params
-from bestrank.design.freeze import freeze
 from bestrank.design.params_file import read_params
 
 PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "docs").glob("*.md"))]
-SECTIONS = {name: getattr(params, name.title()) for name in ("model", "prompts", "grid", "lens", "nulls", "analysis")}
+SECTIONS = {
+    name: getattr(params, name.title()) for name in ("model", "prompts", "grid", "lens", "nulls", "analysis")
+}
 
 
 def blocks(language, *names):
     pages = [page for page in PAGES if page.name in names or not names]
-    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+    return [
+        block
+        for page in pages
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
 
 
 def first_columns(page):
-    return re.findall(r"^\| `([a-z_.0-9]+)` \| `?(.*?)`? \|", (tiny.ROOT / "docs" / page).read_text().split("## Prompt files")[0], re.MULTILINE)
+    return re.findall(
+        r"^\| `([a-z_.0-9]+)` \| `?(.*?)`? \|",
+        (tiny.ROOT / "docs" / page).read_text().split("## Prompt files")[0],
+        re.MULTILINE,
+    )
 
 
 def test_every_key_is_documented_with_its_default():
     fields = {name: field for name, field in params.Params.model_fields.items() if name not in SECTIONS}
-    fields |= {f"{name}.{key}": field for name, section in SECTIONS.items() for key, field in section.model_fields.items()}
+    fields |= {
+        f"{name}.{key}": field
+        for name, section in SECTIONS.items()
+        for key, field in section.model_fields.items()
+    }
     documented = dict(first_columns("params.md"))
     assert documented.keys() == fields.keys()
     for key, field in fields.items():
         if field.is_required():
             assert documented[key] == "required"
         else:
-            assert TypeAdapter(field.annotation).validate_python(yaml.safe_load(documented[key])) == field.default
+            assert (
+                TypeAdapter(field.annotation).validate_python(yaml.safe_load(documented[key]))
+                == field.default
+            )
 
 
 def test_every_table_is_documented(finished):
-    assert {name for name, _ in first_columns("outputs.md") if "." not in name} == bestrank.load(finished).tables.keys()
+    assert {name for name, _ in first_columns("outputs.md") if "." not in name} == bestrank.load(
+        finished
+    ).tables.keys()
 
 
 @pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split()[1])

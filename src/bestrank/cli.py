@@ -134,7 +134,8 @@ def _use(scheduler: str | None) -> None:
 
 def main() -> None:
     """Exit with 2 for a mistake in the input, 1 for any other failure, and 130 when interrupted."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinds, and so stops the kernel
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a shell starts its background jobs deaf to the first
+        signal.signal(stop, signal.default_int_handler)  # unwinds, and so stops the kernel
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a terminal may lack ×
     try:
         app()
