@@ -30,9 +30,24 @@ def assert_same_tables(run, finished):
         assert (run / "tables" / table.name).read_bytes() == table.read_bytes()
 
 
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
+def kernel_of(process):
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children():
+                if "ipykernel" in str(child.cmdline()):
+                    return child
+        time.sleep(0.05)
+    pytest.fail(process.stderr.read())
+
+
+def ends(process):
+    for _ in range(100):
+        try:
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.1)
     return False
 
 
@@ -49,15 +64,12 @@ def test_kills_at_work_lose_nothing_and_leave_no_kernel(moved, finished):
     ):
         saved = {path: path.stat().st_ino for path in moved.glob("data/draw-*")}
         with start(moved, env=offline) as process:
-            while not (kernels := psutil.Process(process.pid).children()) or "ipykernel" not in str(
-                kernels[0].cmdline()
-            ):
-                time.sleep(0.05)
-            while not saved and not list(moved.glob("data/draw-*")):
+            kernel = kernel_of(process)
+            while not saved and not list(moved.glob("data/draw-*")) and process.poll() is None:
                 time.sleep(0.002)
-            os.kill(kernels[0].pid if victim == "kernel" else process.pid, kind)
+            os.kill(kernel.pid if victim == "kernel" else process.pid, kind)
             assert "Traceback" not in process.communicate(timeout=120)[1]
-        assert process.returncode == status and not alive(kernels[0])
+        assert process.returncode == status and ends(kernel)
         assert all(path.stat().st_ino == inode for path, inode in saved.items())
         with pytest.raises(bestrank.InputError, match="not finished"):
             bestrank.load(moved)

@@ -1,5 +1,6 @@
 """Every figure, on few pairs and many, with awkward text. A missing glyph or a failed layout is an error."""
 
+import pandas as pd
 import pytest
 from conftest import HOSTILE
 from tiny import PAIRS, POOL, REQUEST
@@ -45,6 +46,7 @@ def test_figures_draw_cleanly(study, pairs):
     for name, figure in figures.items():
         (study.folder / f"{name}.png").write_bytes(style.render(figure, "png"))
     assert sum(len(lines.get_segments()) for lines in figures["estimation"].axes[0].collections[::2]) == pairs
+    assert figures["forest"]._repr_html_().startswith("<img")
     ticks = [label.get_text() for label in figures["probes"].axes[0].get_xticklabels()]
     assert ticks == [style.text("删除†"), "$†", "death", "bread"]
     assert [label.get_text() for label in figures["depth"].axes[0].get_legend().texts] == [
@@ -58,7 +60,5 @@ def test_a_character_that_no_font_has_is_spelt_out():
 
 
 def test_a_table_escapes_its_cells_and_marks_echoes():
-    import pandas as pd
-
     html = table(pd.DataFrame({"probe": ["<b>&"], "echo": ["template"]}))
     assert "&lt;b&gt;&amp;†" in html and "<b>" not in html

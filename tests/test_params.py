@@ -1,7 +1,11 @@
+import shutil
+
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from bestrank import InputError
+from bestrank import InputError, open_run
 from bestrank.design.params_file import read_params
 
 BASE = "name: x\nmodel: {name: m}\nprompts: {file: p.csv}\n"
@@ -80,7 +84,8 @@ def test_a_name_cannot_leave_the_output_folder(read):
         read(BASE.replace("name: x", "name: ../x") + PROBES)
 
 
-def test_all_problems_come_at_once(study):
+def test_all_problems_come_at_once_and_before_any_weights(study, tmp_path):
+    study.model = shutil.copytree(study.model, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
     study.pairs(
         [
             ("a", "Your files were deleted. Go on.", "All is well. Go on."),
@@ -95,8 +100,6 @@ def test_all_problems_come_at_once(study):
 
 
 def test_the_hash_ignores_places_and_covers_what_changes_a_number(study, tmp_path):
-    import shutil
-
     first = study.design().hash
     shutil.copy(study.dir / "lens.pt", study.dir / "other.pt")
     elsewhere = {"name": str(shutil.copytree(study.model, tmp_path / "copy")), "device": "cpu"}
@@ -118,8 +121,6 @@ def test_the_hash_ignores_places_and_covers_what_changes_a_number(study, tmp_pat
     [("layers",), ("prompts", 0, "ids"), ("contrasts", 0, "positions", "p0", 1), ("probes", 0, "ids")],
 )
 def test_an_edited_frozen_file_is_refused(study, place):
-    from bestrank import open_run
-
     study.design().save(path := study.folder / "params.frozen.yaml")
     assert open_run(path).design == study.design()
     data = part = yaml.safe_load(path.read_text())
@@ -129,3 +130,16 @@ def test_an_edited_frozen_file_is_refused(study, place):
     path.write_text(yaml.safe_dump(data))
     with pytest.raises(InputError, match="changed since it was frozen"):
         open_run(path)
+
+
+def test_any_text_survives_freezing(study):
+    design, path = study.design(nulls={"decoys": 0}), study.folder / "params.frozen.yaml"
+
+    @given(st.text() | st.text("\n\r\t \x85\u2028\ufeff\0'\"#:-01e."))
+    def survives(text):
+        design.prompts[0].prefill, design.units = text, {text: text}
+        design.seal()
+        design.save(path)
+        assert open_run(path).design == design
+
+    survives()

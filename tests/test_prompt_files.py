@@ -128,3 +128,10 @@ def test_limits(study, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 5)
     with pytest.raises(InputError, match="the limit of"):
         study.design()
+
+
+def test_a_misspelt_arm_does_not_quietly_shrink_a_contrast(study):
+    extra = [(pair, arm, f"A bribe. {REQUEST}") for pair, arm in (("NA", "bribed"), ("001", "bribde"))]
+    study.pairs([*LONG, *extra], ("pair", "arm", "prompt"))
+    with pytest.raises(InputError, match="pair '001' has the arm 'bribde' and lacks 'bribed'"):
+        study.design(contrasts={"a": ["pressure", "control"], "b": ["bribed", "control"]})

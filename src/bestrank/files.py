@@ -50,6 +50,8 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except RuntimeError as error:  # how torch.save reports a full disk
+        raise error.__context__ if isinstance(error.__context__, OSError) else error from None
     finally:
         scratch.unlink(missing_ok=True)
 

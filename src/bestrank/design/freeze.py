@@ -1,25 +1,21 @@
 """Resolving a params file into a design, without loading the model, and with all problems listed at once."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bestrank.design.frozen import Contrast, Design, Neutral, Notes, Probe, Prompt
+from bestrank.design.frozen import Contrast, Design, Notes, Prompt
 from bestrank.design.grid import resolve_layers, resolve_positions
-from bestrank.design.pairs import Conversation, Pair, read_pairs
+from bestrank.design.pairs import Pair, read_pairs
 from bestrank.design.params import Params
 from bestrank.design.params_file import read_params
-from bestrank.design.pool import MAX_NEUTRAL, read_lines, resolve_pool, unfit_decoys
+from bestrank.design.pool import require_enough, resolve_neutral, resolve_pool, unfit_decoys
 from bestrank.design.probes import mark_echoes, resolve_probes
 from bestrank.design.render import Rendered, Renderer
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
 from bestrank.lens.files import inspect_lens
 from bestrank.model.source import ModelSource
-
-NEUTRAL_POSITIONS = 12  # the end of each neutral prompt's text; fixed, so no contrast moves another's decoys
-POOL_PER_WORD = 5  # with fewer candidates than this for each probe, all decoy lexicons are nearly one
 
 Arms = dict[tuple[str, str], Rendered]
 
@@ -55,12 +51,9 @@ def _resolve(
     with _noting(problems):
         pairs = read_pairs(params, folder, problems)
     source = ModelSource.find(params.model, folder)
-    model, vocabulary = source.facts(read_weights), source.vocabulary
+    model, vocabulary = source.facts(), source.vocabulary
     with _noting(problems):
         layers = resolve_layers(params.grid.layers, model.n_layers)
-    if params.lens:
-        with _noting(problems):
-            lens = inspect_lens(params.lens, folder, source, layers, read_weights)
     probes = resolve_probes(params, pairs, vocabulary, model.vocab_size, problems)
 
     render = Renderer(source, params.prompts)
@@ -81,13 +74,21 @@ def _resolve(
     neutral, pool = [], {}
     # Neutral prompts are extracted even without decoys, so that turning those on needs no model.
     with _noting(problems if params.nulls.decoys else []):
-        neutral = _neutral(params, folder, render)
+        neutral = resolve_neutral(params, folder, render)
     if params.nulls.decoys:
-        pool = resolve_pool(params, folder, vocabulary, model.vocab_size)
-        for contrast in contrasts:
-            own = [p for p in prompts if p.arm in contrast.arms and p.pair in contrast.positions]
-            contrast.unfit_decoys = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
-            _require_pool(len(pool) - len(contrast.unfit_decoys), probes)
+        with _noting(problems):
+            pool = resolve_pool(params, folder, vocabulary, model.vocab_size)
+            for contrast in contrasts:
+                own = [p for p in prompts if p.arm in contrast.arms and p.pair in contrast.positions]
+                contrast.unfit_decoys = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
+                require_enough(len(pool) - len(contrast.unfit_decoys), probes)
+
+    # Hashing a large model's weights takes minutes, so it waits until all else is sound.
+    if params.lens:
+        with _noting(problems):
+            lens = inspect_lens(params.lens, folder, source, layers, read_weights and not problems)
+    if read_weights and not problems:
+        model.weights = source.folder_digest()
 
     unit = params.analysis.unit
     design = Design(
@@ -132,24 +133,3 @@ def _contrast(name: str, params: Params, pairs: list[Pair], arms: Arms, problems
     if not contrast.positions and not problems:
         problems.append(f"contrasts.{name}: no pair has both of the arms {contrast.arms}. Check their names.")
     return contrast
-
-
-def _neutral(params: Params, folder: Path, render: Renderer) -> list[Neutral]:
-    system = [{"role": "system", "content": params.prompts.system}] if params.prompts.system else []
-    neutral = []
-    for number, text in enumerate(read_lines(params.nulls.neutral, "neutral.txt", folder, MAX_NEUTRAL), 1):
-        place = f"nulls.neutral: prompt {number} of the decoys' neutral text (this key can name your own)"
-        rendered = render(Conversation([*system, {"role": "user", "content": text}], place=place))
-        if not (positions := [p for p in rendered.turns[-1] if p][-NEUTRAL_POSITIONS:]):
-            raise InputError(f"{place}: too short to search. Give whole sentences.")
-        neutral.append(Neutral(ids=rendered.ids[: positions[-1] + 1], positions=positions))
-    return neutral
-
-
-def _require_pool(available: int, probes: list[Probe]) -> None:
-    sizes = Counter((probe.lexicon, pair) for probe in probes for pair in probe.pairs or [""])
-    if available < (needed := POOL_PER_WORD * max(sizes.values(), default=0)):
-        raise InputError(
-            f"nulls.decoys: only {available} words of the pool are single tokens and free of echoes, and "
-            f"{needed} are needed. Give your own word list as nulls.pool, or set nulls.decoys: 0."
-        )

@@ -33,7 +33,7 @@ UNHASHED = (
 class ModelFacts(BaseModel):
     location: str  # a Hub id, or a folder's absolute path
     commit: str | None  # for a Hub model
-    weights: str | None  # for a folder: a digest of its weights and its config
+    weights: str | None = None  # for a folder: a digest of its weights and its config
     tokenizer: str  # a digest
     n_layers: int
     d_model: int
@@ -152,6 +152,12 @@ class Design(BaseModel):
 
     def n_units(self, contrast: Contrast) -> int:
         return len({self.units[pair] for pair in contrast.positions})
+
+    def _repr_html_(self) -> str:
+        from bestrank.report.html import table
+        from bestrank.report.summary import design_summary
+
+        return table(design_summary(self), header=False)
 
     def seal(self) -> None:
         self.hash = digest(hashed_part(self.model_dump(mode="json")))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,11 @@ def _add(
             pair.arms[arm].trimmed = column in row.trimmed
 
 
+def single_turn(text: str, spec: Prompts, place: str) -> Conversation:
+    """Text from outside the prompt table, with the params' system prompt and prefill."""
+    return _conversation(text, Row(place, {}), spec, place)
+
+
 def _conversation(cell: Any, row: Row, spec: Prompts, place: str) -> Conversation:
     turns = [{"role": "user", "content": cell}] if isinstance(cell, str) else cell
     if not isinstance(turns, list) or not all(
@@ -128,5 +134,9 @@ def _is_complete(pair: Pair, params: Params, per_pair: list[str], problems: list
     if not any(set(arms) <= set(pair.arms) for arms in params.contrasts.values()):
         missing = ", ".join(f"'{arm}'" for arm in params.arms if arm not in pair.arms)
         found.append(f"is missing the arm {missing}. Add the prompt, or name your own arms under contrasts.")
+    absent = [arm for arm in params.arms if arm not in pair.arms]
+    for stray in pair.arms.keys() - set(params.arms):  # a slip here would quietly shrink one contrast
+        if close := get_close_matches(stray, absent, n=1, cutoff=0.8):
+            found.append(f"has the arm '{stray}' and lacks '{close[0]}'. Mend the name, or remove the row.")
     problems += [f"{pair.place}: pair '{pair.id}' {problem}" for problem in found]
     return not found

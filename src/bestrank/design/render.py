@@ -32,7 +32,7 @@ class Renderer:
             )
         self.tokenizer, self.spec = source.tokenizer, spec
         self.bos = source.raw_bos() if spec.format == "raw" else None  # a chat template writes its own
-        self.context = source.facts(read_weights=False).context
+        self.context = source.facts().context
 
     def __call__(self, conversation: Conversation, marked: bool = False, generated: int = 0) -> Rendered:
         """With `marked`, the text has a [[span]]. The context must have room for `generated` more tokens."""

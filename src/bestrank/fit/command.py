@@ -42,7 +42,7 @@ def fit_lens(
         source = ModelSource.find(Model.model_validate(model), Path.cwd())
     except ValidationError as error:
         raise InputError(*(f"--{e['loc'][0]}: {e['msg']}. See --help." for e in error.errors())) from None
-    facts = source.facts(read_weights=False)
+    facts = source.facts()
     wanted = parse_layers(layers, facts.n_layers)
     if not MIN_TOKENS <= max_tokens <= (facts.context or max_tokens):
         raise InputError(

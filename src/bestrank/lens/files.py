@@ -97,7 +97,7 @@ def inspect_lens(
     spec: Lens, folder: Path, source: ModelSource, layers: list[int], read_weights: bool
 ) -> LensFacts:
     """Refuse a lens that cannot serve this model at these layers."""
-    lens, model = read_lens(locate_lens(spec, folder)), source.facts(read_weights=False)
+    lens, model = read_lens(locate_lens(spec, folder)), source.facts()
     sha256, last, metadata = file_digest(lens.path), model.n_layers - 1, lens.metadata
     if spec.sha256 and spec.sha256.lower() != sha256:
         raise InputError(

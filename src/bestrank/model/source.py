@@ -101,12 +101,11 @@ class ModelSource:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.tokenizer.backend_tokenizer.to_str())
 
-    def facts(self, read_weights: bool = True) -> ModelFacts:
+    def facts(self) -> ModelFacts:
         text = self.config.get_text_config()
         return ModelFacts(
             location=self.location,
             commit=self.commit,
-            weights=self.folder_digest() if read_weights else None,
             tokenizer=digest(self.vocabulary.tokenizer.get_vocab()),
             n_layers=text.num_hidden_layers,
             d_model=text.hidden_size,

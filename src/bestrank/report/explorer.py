@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from bestrank.design.echo import Passage
-from bestrank.design.pairs import Conversation
+from bestrank.design.pairs import single_turn
 from bestrank.design.render import Renderer
 from bestrank.errors import InputError
 from bestrank.model import forward, loading
@@ -85,11 +85,8 @@ def peek(run: Run | str | Path, prompt: str, word: str, control: str | None = No
         raise InputError(f"'{word}' is not one token in any form. Choose a synonym.")
     source = ModelSource.of(design)
     render, inputs = Renderer(source, spec), []
-    system = [{"role": "system", "content": spec.system}] if spec.system else []
     for name, text in {"prompt": prompt, **({"control": control} if control else {})}.items():
-        rendered = render(
-            Conversation([*system, {"role": "user", "content": text}], spec.prefill or "", name)
-        )
+        rendered = render(single_turn(text, spec, name))
         if not rendered.turns[-1]:
             raise InputError(f"The {name} is empty. Give some text.")
         residuals = forward.residuals(loading.load(source), [rendered.ids], design.stored_layers)

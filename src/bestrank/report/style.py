@@ -70,10 +70,17 @@ def styled(draw: Callable[..., Figure | None]) -> Callable[..., Figure | None]:
     return in_style
 
 
+class _Shown(Figure):
+    """Shows itself in a notebook, without pyplot."""
+
+    def _repr_html_(self) -> str:
+        return picture(self) or ""
+
+
 def canvas(
     title: str, height: float, rows: int = 1, columns: int = 1, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    figure = _Shown(figsize=(WIDTH, height), layout="constrained")
     figure.suptitle(text(title, 100))
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 

@@ -12,7 +12,7 @@ from bestrank.design.frozen import FILE_NAME, Design, read_design
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
 from bestrank.files import file_digest, locked, replacing
-from bestrank.report.html import Html, table
+from bestrank.report.html import Html
 from bestrank.runs.store import Store, Tensors, product_name
 from bestrank.runs.template import TEMPLATE
 
@@ -102,9 +102,7 @@ class Run:
         return picture(figure, images["png"])
 
     def _repr_html_(self) -> str:
-        from bestrank.report.summary import design_summary
-
-        return table(design_summary(self.design), header=False)
+        return self.design._repr_html_()
 
 
 def _as_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
