@@ -41,7 +41,7 @@ def run(params, out):
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
-        time.sleep(0.2)
+        time.sleep(0.5)
     assert process.returncode == 0
     files = {path.stat().st_ino: path.stat().st_size for path in out.rglob("*") if path.is_file()}
     return time.perf_counter() - start, peak / 1e9, sum(files.values()) / 1e9
