@@ -1,6 +1,6 @@
 """Kill runs 50 times at seeded random moments, and check that each ends as an undisturbed run does.
 
-python benchmarks/kills.py   # about a quarter of an hour, on a tiny model
+python benchmarks/kills.py [KILLS SEED]   # about a quarter of an hour, on a tiny model
 """
 
 import os
@@ -19,7 +19,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import tiny
 
-KILLS = 50
+KILLS, SEED = map(int, sys.argv[1:] or (50, 0))
 KINDS = [(signal.SIGINT, "run"), (signal.SIGTERM, "run"), (signal.SIGKILL, "run"), (signal.SIGKILL, "kernel")]
 
 
@@ -71,7 +71,7 @@ def attempt(params, out, delay, kind, victim):
 
 
 def main(folder):
-    rng, landed = random.Random(0), Counter()
+    rng, landed = random.Random(SEED), Counter()
     study = tiny.Study(folder, tiny.save(tiny.random_model(), folder / "model"))
     params, start = study.params(nulls={"draws": 499}), time.perf_counter()
     tiny.command("run", params, "--out", folder / "undisturbed")
