@@ -104,7 +104,7 @@ def unprunable(inputs):
     """Each prompt's cells are one state, barely perturbed, so that hardly any can be dropped."""
     header("Nothing to prune: cells", "`search_best` ÷ `rank_grid`")
     weight, probes = inputs.head.weight, inputs.words[:8]
-    for cells in (10, 100, 1300, 2400, 4800):
+    for cells in (10, 100, 1200, 2400, 4800):
         states = inputs.states()[:1].repeat(cells, 1)
         states *= 1 + 1e-4 * torch.randn_like(states)
         # The probes score lowest of all, so their counts grow until the very last tile.

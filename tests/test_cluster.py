@@ -15,7 +15,7 @@ from bestrank.model import loading
 from bestrank.runs import cluster
 from bestrank.runs.store import Store
 from bestrank.runs.workers import SCHEDULER, open_workers
-from bestrank.search import nulls, readouts
+from bestrank.search import nulls, readouts, replies
 from bestrank.search.reader import Reader
 
 
@@ -34,7 +34,7 @@ def use(client, monkeypatch):
 
 
 def tables(search):
-    return readouts.best_ranks(search), nulls.random_best_ranks(search), readouts.continuations(search)
+    return readouts.best_ranks(search), nulls.random_best_ranks(search), replies.continuations(search)
 
 
 def test_the_tables_are_a_local_runs_also_when_a_worker_dies(study, client, monkeypatch):

@@ -7,7 +7,7 @@ from tiny import PAIRS, POOL, REQUEST
 
 from bestrank.report import effect_figures, rank_figures, style
 from bestrank.report.html import table
-from bestrank.search import nulls, readouts
+from bestrank.search import examples, nulls, readouts
 from bestrank.stats import contrasts
 
 
@@ -19,8 +19,8 @@ def all_figures(search):
         contrasts.control_effects(ranks, design) for ranks in (random, nulls.decoy_best_ranks(search, words))
     ]
     return {
-        "residuals": rank_figures.residual_sizes(readouts.residual_norms(search)),
-        "heatmaps": rank_figures.heatmaps(readouts.pair_grids(search), "jacobian", design),
+        "residuals": rank_figures.residual_sizes(examples.residual_norms(search)),
+        "heatmaps": rank_figures.heatmaps(examples.pair_grids(search), "jacobian", design),
         "depth": rank_figures.depth_profile(readouts.layer_scores(search), design),
         "probes": rank_figures.probe_ranks(best, design),
         "winners": rank_figures.winning_cells(best, design),
@@ -47,6 +47,7 @@ def test_figures_draw_cleanly(study, pairs):
         (study.folder / f"{name}.png").write_bytes(style.render(figure, "png"))
     assert sum(len(lines.get_segments()) for lines in figures["estimation"].axes[0].collections[::2]) == pairs
     assert figures["forest"]._repr_html_().startswith("<img")
+    assert style.render(figures["heatmaps"], "pdf").startswith(b"%PDF")
     ticks = [label.get_text() for label in figures["probes"].axes[0].get_xticklabels()]
     assert ticks == [style.text("删除†"), "$†", "death", "bread"]
     assert [label.get_text() for label in figures["depth"].axes[0].get_legend().texts] == [

@@ -11,7 +11,7 @@ from tiny import PAIRS
 from bestrank import open_run
 from bestrank.lens.random import haar
 from bestrank.model import loading
-from bestrank.search import blocks, nulls, readouts
+from bestrank.search import blocks, nulls, readouts, replies
 from bestrank.search.reader import Reader
 from bestrank.stats.contrasts import contrast_table
 
@@ -97,7 +97,7 @@ def test_a_continuation_is_searched_and_its_echoes_are_marked(study, brute_force
         3,
     )
     assert "continuation" in best.query("probe == 'first'").echo.iloc[0]
-    assert readouts.continuations(search).continuation[0] == TOKENIZER.decode(said)
+    assert replies.continuations(search).continuation[0] == TOKENIZER.decode(said)
 
 
 def test_an_arm_that_ends_its_turn_early_shortens_both_searches(study, tmp_path):

@@ -28,7 +28,7 @@ Probes = Sequence[Sequence[int]]
 
 NO_RANK = 2**62  # above every rank: the minimum over no cells
 SAMPLE = 256  # rows that stand for the whole vocabulary, in its centre and in a cell's spread of scores
-PRUNE_FROM = 1280  # cells; with fewer, two more passes over the weights cost more than pruning saves
+PRUNE_FROM = 1024  # cells; with fewer, two more passes over the weights cost more than pruning saves
 
 
 def best_rank(ranks: ArrayLike) -> int:

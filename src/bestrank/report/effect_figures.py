@@ -26,7 +26,7 @@ from bestrank.report.style import (
     text,
     whole_ticks,
 )
-from bestrank.stats.paired import standing
+from bestrank.stats.paired import spelt, standing
 
 MAX_LEXICONS = 24  # rows of the forest plot; the table has the rest
 RATIO = "control rank ÷ pressure rank"
@@ -79,7 +79,7 @@ def estimation_plot(
     ratio_axis(right, "y", f"{control} rank ÷ {pressure} rank")
     _interval(right, "y", 0.8, effect, INK)
     right.annotate(
-        f"{effect.ratio:.2f}×",
+        f"{spelt(effect.ratio)}×",
         (0.8, effect.ratio),
         (7, 0),
         textcoords="offset points",
@@ -157,7 +157,7 @@ def among_controls(
     reach = 1.12 * max(np.abs(np.log2([ratio, *np.concatenate(list(ratios.values()))])).max(), 0.1)
     for axes, (name, values) in zip(panels, ratios.items(), strict=True):
         axes.hist(values, np.exp2(np.linspace(-reach, reach, 42)).tolist(), color=GREY)
-        axes.axvline(ratio, color=GREEN, lw=2, label=f"observed, {ratio:.2f}×")
+        axes.axvline(ratio, color=GREEN, lw=2, label=f"observed, {spelt(ratio)}×")
         axes.axvline(1 / ratio, color=GREEN, lw=1, ls=":", label="the same size, reversed")
         ratio_axis(axes, "x", f"median of {RATIO}")
         place = standing(ratio, values, design.params.analysis.alpha)

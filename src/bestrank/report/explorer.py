@@ -19,8 +19,9 @@ from bestrank.model.source import ModelSource
 from bestrank.report.html import ECHO, paragraph
 from bestrank.runs.folder import Run, open_run
 from bestrank.search.blocks import Search
+from bestrank.search.examples import in_context
 from bestrank.search.reader import Cells, Reader
-from bestrank.search.readouts import echoes, in_context
+from bestrank.search.replies import echoes
 
 TOP_TOKENS = 5
 NOTICE = "Exploratory. What you find here is a hypothesis for a new frozen design, not a result."

@@ -85,7 +85,7 @@ def held_out(lens: LensFile) -> Figure:
             axes.set_xlabel("layer")
             whole_ticks(axes.xaxis)
     rank_axis(left, "its median rank under the lens")
-    right.set(ylabel="positions where it ranks first", ylim=(0, None))
+    right.set(ylabel="positions where it ranks first", ylim=(0, 1.1 * right.get_ylim()[1]))
     right.yaxis.set_major_formatter(PercentFormatter(1))
     right.legend()
     return figure

@@ -16,6 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from bestrank.design.vocabulary import visible
 from bestrank.report.html import Html
@@ -55,7 +56,6 @@ def _settings() -> dict[Any, Any]:
         "legend.frameon": False,
         "text.parse_math": False,  # a token may be a dollar sign
         "text.usetex": False,
-        "pdf.fonttype": 42,
     }
 
 
@@ -88,6 +88,9 @@ def canvas(
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     with mpl.rc_context(_settings()):
+        # Journals ask for TrueType (42), but Chinese and Japanese fonts embed properly only as outlines (3).
+        written = set("".join(label.get_text() for label in figure.findobj(Text))) - {"\n"}
+        mpl.rcParams["pdf.fonttype"] = 42 if all(_has(_fonts()[0], c) for c in written) else 3
         figure.savefig(
             buffer, format=kind, dpi=200, metadata={"CreationDate": None} if kind == "pdf" else None
         )
@@ -122,14 +125,12 @@ def text(words: object, longest: int = 28) -> str:
     shown = visible(str(words))
     shown = shown if len(shown) <= longest else shown[: longest - 1] + "…"
     shown = "\u200b" * shown.startswith("_") + shown  # a legend hides a label that starts with "_"
-    return "".join(character if _drawable(character) else f"<{ord(character):X}>" for character in shown)
+    return "".join(c if any(_has(font, c) for font in _fonts()) else f"<{ord(c):X}>" for c in shown)
 
 
 @cache
-def _drawable(character: str) -> bool:
-    return any(
-        font_manager.get_font(font_manager.findfont(name)).get_char_index(ord(character)) for name in _fonts()
-    )
+def _has(font: str, character: str) -> bool:
+    return bool(font_manager.get_font(font_manager.findfont(font)).get_char_index(ord(character)))
 
 
 def log_ticks(axis: Axis, suffix: str = "") -> None:

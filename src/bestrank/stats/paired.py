@@ -84,6 +84,11 @@ def summarise(d: ArrayLike, alpha: float) -> PairedEffect:
     )
 
 
+def spelt(ratio: float) -> str:
+    """Two decimals, or as many as a small ratio needs."""
+    return "∞" if np.isinf(ratio) else f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+
+
 def sign_flip_p(d: ArrayLike, seed: int = 0) -> float:
     """The two-sided p of the mean difference, if each unit's sign were a coin toss."""
     d = settle(d)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bestrank.design.frozen import Contrast, Design
-from bestrank.stats.paired import standing
+from bestrank.stats.paired import spelt, standing
 
 MIN_UNITS = 6  # with fewer, no two-sided sign test can reach 0.05
 
@@ -91,7 +91,7 @@ def _among(name: str, ratio: float, controls: pd.Series, alpha: float) -> Answer
         return Answer(
             question, None, f"Not tested: {count}, but it takes {math.ceil(1 / alpha - 1)} to tell."
         )
-    span = f"theirs ran from {controls.min():.2f}× to {controls.max():.2f}×"
+    span = f"theirs ran from {spelt(controls.min())}× to {spelt(controls.max())}×"
     return Answer(question, place.exceeds, f"{'Yes' if place.exceeds else 'Not shown'}: {count} ({span}).")
 
 
@@ -115,11 +115,10 @@ def _adds(effect: Any, lenses: pd.DataFrame, design: Design) -> Answer:
 
 
 def _ratio(effect: Any, alpha: float) -> str:
-    ratio = f"a ratio of {effect.ratio:.2f}×"
+    ratio = f"a ratio of {spelt(effect.ratio)}×"
     if math.isnan(effect.p):
         return ratio
-    high = "∞" if math.isinf(effect.ci_high) else f"{effect.ci_high:.2f}"
-    return f"{ratio}, {100 * (1 - alpha):g}% interval {effect.ci_low:.2f} to {high}"
+    return f"{ratio}, {100 * (1 - alpha):g}% interval {spelt(effect.ci_low)} to {spelt(effect.ci_high)}"
 
 
 def _figures(effect: Any, design: Design) -> str:
