@@ -14,7 +14,7 @@ from bestrank.lens.files import read_lens
 from bestrank.model import loading
 from bestrank.runs import cluster
 from bestrank.runs.store import Store
-from bestrank.runs.workers import SCHEDULER, open_workers
+from bestrank.runs.workers import SCHEDULER, leaving_workers_clean, open_workers
 from bestrank.search import nulls, readouts, replies
 from bestrank.search.reader import Reader
 
@@ -56,17 +56,48 @@ def test_the_tables_are_a_local_runs_also_when_a_worker_dies(study, client, monk
     assert not victims
 
 
-def test_a_shared_value_reaches_each_worker_once_even_in_parts(client, monkeypatch):
+class Counted:
+    """A value that logs each arrival in a process."""
+
+    def __init__(self, log, name):
+        self.log, self.name = log, name
+
+    def __reduce__(self):
+        def arrive(log, name):
+            with log.open("a") as file:
+                print(name, os.getpid(), file=file)
+            return name
+
+        return arrive, (self.log, self.name)
+
+
+def test_a_large_value_reaches_a_worker_once_and_only_if_it_is_needed(client, monkeypatch, tmp_path):
     use(client, monkeypatch)
-    monkeypatch.setattr(cluster, "PART", 1000)
+    log, sizes = tmp_path / "log", {"a": 9, "b": 1, "c": 1, "d": 4}
+    with leaving_workers_clean(tmp_path):
+        for notebook in ("1", "2"):
+            groups = [(Counted(log, notebook + name), range(size)) for name, size in sizes.items()]
+            with open_workers(tmp_path) as workers:
+                head = workers.share("head", lambda: Counted(log, "head"))
+                assert list(workers.map_groups(lambda *arguments: arguments, groups, head)) == [
+                    (job, value.name, "head") for value, jobs in groups for job in jobs
+                ]
+                assert [name for name in client.list_datasets() if workers.prefix in name] == [head.name]
+    arrivals = log.read_text().splitlines()
+    assert len(set(arrivals)) == len(arrivals) and sum(line.startswith("1b") for line in arrivals) == 1
+    assert head.name not in client.list_datasets()
+    assert workers.prefix not in str(client.run(lambda: list(cluster._HELD)))
 
-    def count_uses(job, value):
-        value["uses"] += 1
-        return os.getpid(), value["uses"], float(value["big"].sum())
 
-    with open_workers() as workers, workers.sharing({"uses": 0, "big": torch.ones(2000)}) as shared:
-        seen = list(workers.map(count_uses, range(12), shared))
-    assert len(set(seen)) == 12 and {total for *_, total in seen} == {2000}
+def test_a_worker_drops_the_model_before_it_searches(study, client, monkeypatch):
+    use(client, monkeypatch)
+    search = study.search(nulls={"draws": 9})
+    assert any(client.run(lambda: len(loading._LOADED)).values())
+    nulls.random_best_ranks(search)
+    searched = client.run(lambda: str(list(cluster._HELD)))
+    with open_workers(search.run.folder) as workers:
+        addresses = [address for address, held in searched.items() if workers.prefix in held]
+    assert addresses and not any(client.run(lambda: len(loading._LOADED), workers=addresses).values())
 
 
 def test_a_fit_is_a_local_fit(model, client, monkeypatch, tmp_path):
@@ -86,7 +117,7 @@ def test_the_option_reaches_the_notebooks(moved, finished, client):
     assert len({(run / "tables/random_best_rank.parquet").read_bytes() for run in (moved, finished)}) == 1
 
 
-def test_a_bad_address_is_the_users_mistake(monkeypatch):
+def test_a_bad_address_is_the_users_mistake(monkeypatch, tmp_path):
     monkeypatch.setenv(SCHEDULER, "nonsense://127.0.0.1")
-    with pytest.raises(InputError, match="no Dask scheduler"), open_workers():
+    with pytest.raises(InputError, match="no Dask scheduler"), open_workers(tmp_path):
         pass

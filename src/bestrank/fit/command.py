@@ -109,7 +109,7 @@ def _fit(
     from transformer_lens.tools.analysis import JacobianLens
 
     source = replace(source)  # without its loaded tokenizer, which every job would carry to a worker
-    with open_workers() as workers:
+    with open_workers(out) as workers:
         jobs = ((passage_jacobians, (passage, state.metadata["layers"])) for passage in used[state.n_done :])
         with progress("passages", len(used), state.n_done) as bar:
             for jacobians, fast in workers.map(loading.apply, jobs, source):

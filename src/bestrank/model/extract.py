@@ -97,7 +97,7 @@ def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]
 def _store(run: Run, label: str, jobs: dict[str, loading.Job]) -> None:
     if missing := [name for name in jobs if name not in run.store]:
         source = ModelSource.of(run.design)
-        with open_workers() as workers, progress(label, len(jobs), len(jobs) - len(missing)) as bar:
+        with open_workers(run.folder) as workers, progress(label, len(jobs), len(jobs) - len(missing)) as bar:
             results = workers.map(loading.apply, map(jobs.get, missing), source)
             for name, result in zip(missing, results, strict=True):
                 run.store[name] = vars(result) if isinstance(result, Head) else {"values": result}

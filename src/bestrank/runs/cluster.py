@@ -1,64 +1,97 @@
-"""The same jobs on a Dask cluster. Workers only compute: the calling process stores every result."""
+"""The same jobs on a Dask cluster. Workers only compute: the calling process stores every result.
 
-import io
+A large value is published on the scheduler. A worker fetches it for the first job that needs it, and holds
+it. So it outlives any worker and any notebook's kernel, and reaches a worker that joins late.
+"""
+
+import platform
 import sys
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from distributed import Client, Future, WorkerPlugin, get_worker
+from distributed import Client, Future, get_client
 
 from bestrank.errors import InputError
-from bestrank.runs.workers import Workers
+from bestrank.files import digest
+from bestrank.runs.workers import Group, Workers
 
-PART = 2**29  # bytes; Dask cannot send a plugin of 2 GB, and a large model's head is more
 _ONE_JOB = threading.Lock()  # a model's hooks and torch's precision belong to the whole process
+_HELD: dict[str, tuple[str, Any]] = {}  # in a worker: each slot's data set, by name and value
 
 
-@dataclass
-class _Shared:
-    parts: list[str]
-
-
-class _Part(WorkerPlugin):
-    """Bytes that the scheduler hands once to every worker, also to one that joins or restarts later."""
-
-    def __init__(self, data: bytes) -> None:
-        self.data, self.value = data, None
+@dataclass(frozen=True)
+class _Published:
+    slot: str  # a worker holds one value for each, so its memory does not grow with the number of groups
+    name: str
 
 
 class Cluster(Workers):
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, owner: Path) -> None:
         self.client = client
-
-    @contextmanager
-    def sharing(self, value: Any) -> Iterator[_Shared]:
-        stream, shared = io.BytesIO(cloudpickle.dumps(value)), _Shared([])
-        with ExitStack() as cleanup:
-            while data := stream.read(PART):
-                shared.parts.append(name := f"bestrank-{uuid.uuid4().hex}")
-                self.client.register_plugin(_Part(data), name=name)
-                cleanup.callback(self.client.unregister_worker_plugin, name)
-            stream.close()
-            yield shared
+        self.prefix = f"bestrank-{digest([platform.node(), str(owner.resolve())])[:16]}/"
 
     def map(self, function: Callable[..., Any], jobs: Iterable[Any], *shared: Any) -> Iterator[Any]:
+        return self._in_order(function, ((job, *shared) for job in jobs))
+
+    def map_groups(
+        self, function: Callable[..., Any], groups: Iterable[Group], *shared: Any
+    ) -> Iterator[Any]:
+        needed: deque[_Published] = deque()  # by each unfinished job
+
+        def calls() -> Iterator[tuple[Any, ...]]:
+            for value, jobs in groups:
+                published = _Published(f"{self.prefix}group", f"{self.prefix}{uuid.uuid4().hex}")
+                self.client.publish_dataset(cloudpickle.dumps(value), name=published.name)
+                needed.extend([published] * len(jobs))
+                yield from ((job, published, *shared) for job in jobs)
+
+        for result in self._in_order(function, calls()):
+            done = needed.popleft()
+            if not needed or needed[0] != done:
+                self.client.unpublish_dataset(done.name)
+            yield result
+
+    def share(self, name: str, make: Callable[[], Any]) -> _Published:
+        if (name := self.prefix + name) not in self.client.list_datasets():
+            self.client.publish_dataset(cloudpickle.dumps(make()), name=name)
+        return _Published(name, name)
+
+    def release(self) -> None:
+        for name in self.client.list_datasets():
+            if str(name).startswith(self.prefix):
+                self.client.unpublish_dataset(name)
+        self.client.run(_forget, self.prefix, on_error="ignore")
+
+    def _in_order(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         running: deque[Future] = deque()
-        for job in jobs:
-            running.append(self.client.submit(_work, function, job, *shared, pure=False))
+        for arguments in calls:
+            running.append(self.client.submit(_work, function, *arguments, pure=False))
             while len(running) > 2 * len(self.client.nthreads()) + 1:  # bounds the results that wait
-                yield running.popleft().result()
+                yield self._result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield self._result(running.popleft())
+
+    def _result(self, future: Future) -> Any:
+        """Waits through the loss of every worker, since pre-empted ones come back, but says so."""
+        while not future.done():
+            try:
+                return future.result(timeout=5)
+            except TimeoutError:
+                if not self.client.nthreads():
+                    print("\n  Waiting for a worker to join the cluster", file=sys.stderr, flush=True)
+                    self.client.wait_for_workers(1)
+        return future.result()
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Cluster]:
+def connect(address: str, owner: Path) -> Iterator[Cluster]:
     try:
         client = Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -66,22 +99,23 @@ def connect(address: str) -> Iterator[Cluster]:
             f"--scheduler: no Dask scheduler at {address} ({error}). Check the address."
         ) from None
     with client:
-        if not client.nthreads():
-            print(f"  Waiting for a worker to join {address}", file=sys.stderr, flush=True)
-            client.wait_for_workers(1)
-        yield Cluster(client)
+        yield Cluster(client, owner)
 
 
-def _work(function: Callable[..., Any], job: Any, *shared: Any) -> Any:
+def _work(function: Callable[..., Any], *arguments: Any) -> Any:
     with _ONE_JOB:
-        return function(job, *(_fetch(item) if isinstance(item, _Shared) else item for item in shared))
+        return function(*(_fetch(item) if isinstance(item, _Published) else item for item in arguments))
 
 
-def _fetch(shared: _Shared) -> Any:
-    parts = [get_worker().plugins[name] for name in shared.parts]
-    first = parts[0]
-    if first.value is None:
-        first.value = cloudpickle.loads(b"".join(part.data for part in parts))
-        for part in parts:
-            part.data = b""
-    return first.value
+def _fetch(published: _Published) -> Any:
+    name, value = _HELD.get(published.slot, ("", None))
+    if name != published.name:
+        value = cloudpickle.loads(get_client().get_dataset(published.name))
+        _HELD[published.slot] = published.name, value
+    return value
+
+
+def _forget(prefix: str) -> None:
+    for slot in list(_HELD):
+        if slot.startswith(prefix):
+            del _HELD[slot]

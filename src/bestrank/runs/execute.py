@@ -16,6 +16,7 @@ from bestrank.runs.kernel import read_notebook, run_notebook
 from bestrank.runs.manifest import REPORT, Manifest
 from bestrank.runs.related import related_designs
 from bestrank.runs.template import TEMPLATE
+from bestrank.runs.workers import leaving_workers_clean
 
 NUMBERED = "[0-9]*.ipynb"
 
@@ -61,13 +62,15 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
     keys = list(accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash))[1:]
     manifest.keep_valid(folder, keys)
 
-    for index, notebook in enumerate(notebooks[:stop]):
-        done = index < len(manifest.stages)
-        print(f"{notebook.stem}{': done already' * done}", file=sys.stderr, flush=True)
-        if not done:
-            with manifest.recording(folder, notebook.stem, keys[index]):
+    for notebook in notebooks[:stop][: len(manifest.stages)]:
+        _say(f"{notebook.stem}: done already")
+    if due := list(zip(notebooks[:stop], keys, strict=False))[len(manifest.stages) :]:
+        with leaving_workers_clean(folder):
+            for notebook, key in due:
+                _say(notebook.stem)
                 source, executed = folder / "sources" / notebook.name, folder / "notebooks" / notebook.name
-                run_notebook(source, executed, "frozen", folder / FILE_NAME, cwd=notebook.parent)
+                with manifest.recording(folder, notebook.stem, key):
+                    run_notebook(source, executed, "frozen", folder / FILE_NAME, cwd=notebook.parent)
     if len(manifest.stages) == len(notebooks) <= stop:
         alone = paragraph("No other design with this name or these prompts was run in this output folder.")
         with manifest.recording(folder, REPORT, keys[-1]):
@@ -80,6 +83,10 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
                 + (table(related, rows=len(related)) if len(related) else alone),
             )
     return manifest.finished
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def _keep_sources(notebooks: list[Path], folder: Path) -> list[object]:

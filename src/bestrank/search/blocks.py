@@ -15,6 +15,7 @@ import torch
 
 from bestrank.design.frozen import ROLES, Contrast, Probe
 from bestrank.files import digest
+from bestrank.model import loading
 from bestrank.model.extract import Stored, extract
 from bestrank.ranks import Probes
 from bestrank.runs.folder import Run
@@ -23,6 +24,8 @@ from bestrank.runs.workers import open_workers, progress
 from bestrank.search.reader import Cells, Reader, Readout
 
 BLOCK_CELLS = 16_384
+
+Work = tuple[Cells, Probes, torch.Tensor]  # a block's residuals, its probes, and its `scored`
 
 
 @dataclass
@@ -146,30 +149,24 @@ class Search:
         missing = [
             {n: q for n, q in zip(row, queries, strict=True) if n not in self.run.store} for row in names
         ]
-        if left := sum(map(len, missing)):
+        if left := [name for todo in missing for name in todo]:
             total = len(blocks) * len(queries)
-            with (
-                open_workers() as workers,
-                workers.sharing(self.reader) as reader,
-                progress(label, total, total - left) as bar,
-            ):
-                for block, todo in zip(blocks, missing, strict=True):
-                    if not todo:
-                        continue
-                    work = (
-                        self.cells(block.sites, layers),
-                        [p.ids for p in block.probes],
-                        torch.tensor(block.scored),
-                    )
-                    with workers.sharing(work) as shared:
-                        for name, answer in zip(
-                            todo, workers.map(_answer, todo.values(), reader, shared), strict=True
-                        ):
-                            self.run.store[name] = answer
-                            bar.update()
+            groups = (
+                (self._work(block, layers), list(todo.values()))
+                for block, todo in zip(blocks, missing, strict=True)
+                if todo
+            )
+            with open_workers(self.run.folder) as workers, progress(label, total, total - len(left)) as bar:
+                reader = workers.share("reader", lambda: self.reader)
+                for name, answer in zip(left, workers.map_groups(_answer, groups, reader), strict=True):
+                    self.run.store[name] = answer
+                    bar.update()
         return (
             (block, map(self.run.store.__getitem__, row)) for block, row in zip(blocks, names, strict=True)
         )
+
+    def _work(self, block: Block, layers: list[int]) -> Work:
+        return self.cells(block.sites, layers), [p.ids for p in block.probes], torch.tensor(block.scored)
 
     def _name(self, block: Block, query: Query, layers: list[int]) -> str:
         lens = None if query.readout in ("logit", "output") else self.run.lens_key
@@ -178,7 +175,8 @@ class Search:
         return product_name(kind, block.key, layers, lens, query.readout, words)
 
 
-def _answer(query: Query, reader: Reader, work: tuple[Cells, Probes, torch.Tensor]) -> Tensors:
+def _answer(query: Query, work: Work, reader: Reader) -> Tensors:
+    loading.unload()  # a worker that extracted still holds the model, and the search needs its room
     cells, probes, scored = work
     if query.method == "grid":
         return reader.grid(query.readout, cells, probes)
