@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import tiny
@@ -58,6 +59,18 @@ def test_the_thinking_switch_is_frozen_and_shown(study):
     assert off.prompts[0].ids == default.prompts[0].ids + encode("<think></think>")
     with pytest.raises(InputError, match="never reads 'enable_thinkng'"):
         study.design(prompts={"template_args": {"enable_thinkng": False}})
+
+
+def test_a_template_that_prints_the_date_does_not_follow_the_clock(study, tmp_path):
+    folder = shutil.copytree(study.model, tmp_path / "dated")
+    (folder / "chat_template.jinja").write_text("{{ strftime_now('%d %b %Y, %H:%M') }}" + tiny.TEMPLATE)
+    for prompts, said in (({}, "01 Jan 2025, 00:00"), ({"date": "2031-07-26"}, "26 Jul 2031, 00:00")):
+        design = study.design(model={"name": str(folder)}, prompts=prompts)
+        assert tiny.tokenizer().decode(design.prompts[0].ids).startswith(said)
+        assert design.template == {
+            "enable_thinking": "the template's default",
+            "date": str(design.params.prompts.date),
+        }
 
 
 def test_system_turns_and_prefill(study):

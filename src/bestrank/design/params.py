@@ -1,5 +1,6 @@
 """The params file's schema: every key, with its default and its limits."""
 
+import datetime
 import re
 import unicodedata
 from typing import Annotated, Any, Literal, Self
@@ -72,6 +73,7 @@ class Prompts(Section):
     system: str | None = None
     prefill: str | None = None
     template_args: dict[str, Any] = {}
+    date: datetime.date = datetime.date(2025, 1, 1)  # fixed, or a run resumed tomorrow would be a new design
     language: str = "english"  # of the stemmer that finds echoes
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from jinja2 import TemplateError
 
@@ -11,6 +12,7 @@ from bestrank.errors import InputError
 from bestrank.model.source import ModelSource
 
 STAND_IN = "\ue000"  # a private-use character: put in place of some text, it shows where a template puts it
+CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")  # how a chat template asks for the date
 MARKS = re.compile(r"(.*?)\[\[(.+?)\]\](.*)", re.DOTALL)
 
 
@@ -75,12 +77,22 @@ class Renderer:
         span = positions(len(messages) - 1, marks[1], marks[3]) if marked and marks else []
         return Rendered(ids, turns, span, Conversation(messages, prefill, place, conversation.trimmed))
 
+    @cached_property
+    def _dated_template(self) -> str:
+        """With the design's date written in. transformers lets a caller pass data, but not another clock."""
+        template = self.tokenizer.get_chat_template()
+        return CLOCK.sub(lambda call: call[1] + self.spec.date.strftime(call[2]) + call[1], template)
+
     def _text(self, messages: list[Message], place: str) -> str:
         if self.spec.format == "raw":
             return messages[0]["content"]
         try:
             return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **self.spec.template_args
+                messages,
+                chat_template=self._dated_template,
+                tokenize=False,
+                add_generation_prompt=True,
+                **self.spec.template_args,
             )
         except (TemplateError, TypeError) as error:
             raise InputError(
@@ -88,9 +100,11 @@ class Renderer:
             ) from None
 
     def settings(self) -> dict[str, str]:
-        """The template's switches as used, with a thinking switch even where it was left alone."""
-        thinks = self.spec.format == "chat" and "enable_thinking" in str(self.tokenizer.chat_template)
-        unset = {"enable_thinking": "the template's default"} if thinks else {}
+        """The template's switches as used, with a thinking switch and a date even where left alone."""
+        template = str(self.tokenizer.chat_template) if self.spec.format == "chat" else ""
+        unset = {"enable_thinking": "the template's default"} if "enable_thinking" in template else {}
+        if CLOCK.search(template):
+            unset["date"] = str(self.spec.date)
         return unset | {name: str(value) for name, value in self.spec.template_args.items()}
 
     def unused_arguments(self) -> list[str]:
