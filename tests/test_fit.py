@@ -125,7 +125,15 @@ def test_a_checkpoint_is_a_lens_and_continues_only_the_same_fit(fit, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Checkpoint, "save", lambda self, path: save(self, path) or 1 / (2 - self.n_done))
         fit()
-    assert JacobianLens.load(str(tmp_path / "a.pt.checkpoint")).n_prompts == 2
+    checkpoint = tmp_path / "a.pt.checkpoint"
+    assert JacobianLens.load(str(checkpoint)).n_prompts == 2
+    whole = checkpoint.read_bytes()
+    numbers = read_lens(checkpoint).stored[1].numpy().tobytes()
+    for damaged in (whole[:-100], whole.replace(numbers, bytes(4) + numbers[4:])):
+        checkpoint.write_bytes(damaged)
+        with pytest.raises(InputError, match="is damaged"):
+            fit()
+    checkpoint.write_bytes(whole)
     other = tiny.save(tiny.random_model(seed=1), tmp_path / "other")
     for change, name in (
         ({"folder": other}, "model"),

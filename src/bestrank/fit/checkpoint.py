@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from torch import Tensor
@@ -36,6 +37,8 @@ class Checkpoint:
     def open(cls, path: Path, metadata: dict[str, Any]) -> "Checkpoint":
         if not path.exists():
             return cls(metadata)
+        if not _is_intact(path):
+            raise InputError(f"{path}: is damaged. Delete it, and the fit starts again.")
         stored = load_safely(path)
         require_same_fit(stored.get("metadata") or {}, metadata, path)
         # Copies, so that the file is not mapped when the next save replaces it.
@@ -68,6 +71,15 @@ class Checkpoint:
             (odd.flatten(), (self.jacobian_sum[layer] - odd).flatten()) for layer, odd in self.odd_sum.items()
         )
         return [float(torch.cosine_similarity(odd.double(), even.double(), dim=0)) for odd, even in halves]
+
+
+def _is_intact(path: Path) -> bool:
+    """torch writes a zip file with checksums, but does not check them when it maps one."""
+    try:
+        with ZipFile(path) as archive:
+            return archive.testzip() is None
+    except BadZipFile:
+        return False
 
 
 def require_same_fit(stored: dict[str, Any], wanted: dict[str, Any], path: Path) -> None:
