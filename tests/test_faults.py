@@ -88,6 +88,8 @@ def test_a_write_that_fails_halfway_is_reported_and_made_good(moved, finished):
     failed = tiny.command(
         "run", moved, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit)
     )
-    assert "File too large" in failed.stderr and not (moved / "report.html").exists()
+    assert (
+        f"{moved / 'report.html'}: File too large" in failed.stderr and not (moved / "report.html").exists()
+    )
     tiny.command("run", moved)
     assert_same_tables(moved, finished)

@@ -81,6 +81,24 @@ def test_an_edited_table_is_refused_and_then_restored(moved, finished):
     assert table.read_bytes() == (finished / "tables/contrasts.parquet").read_bytes()
 
 
+@pytest.mark.parametrize("kind", ["residuals", "lens", "tokenizer"])
+def test_a_product_that_cannot_be_restored_here_costs_no_result(moved, finished, kind):
+    (product := next(moved.glob(f"data/{kind}-*"))).write_bytes(b"cut short")
+    with pytest.raises(InputError, match=r"(?s)Copy the run's data/ again.*/gone/"):
+        run_study(moved, moved.parent)
+    assert bestrank.load(moved).contrasts.equals(bestrank.load(finished).contrasts)
+    assert (moved / "report.html").exists()
+    shutil.copy(finished / "data" / product.name, product)
+    assert run_study(moved, moved.parent)[1]
+
+
+def test_a_product_that_comes_back_the_same_reruns_no_notebook(moved, finished, monkeypatch):
+    shutil.copy(finished / "params.frozen.yaml", moved)  # which knows where the model is
+    (product := next(moved.glob("data/residuals-*"))).unlink()
+    monkeypatch.setattr(execute, "run_notebook", None)
+    assert run_study(moved, moved.parent)[1] and product.exists()
+
+
 @pytest.mark.parametrize("name", ["manifest.json", "params.frozen.yaml"])
 def test_a_newer_format_is_refused(moved, name):
     text = (moved / name).read_text()

@@ -1,5 +1,7 @@
 """From params to best-ranks, against a float64 brute force on the Hugging Face model."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from tiny import PAIRS
 from bestrank import open_run
 from bestrank.lens.random import haar
 from bestrank.model import loading
+from bestrank.runs.store import Store
 from bestrank.search import blocks, nulls, readouts, replies
 from bestrank.search.reader import Reader
 from bestrank.stats.contrasts import contrast_table
@@ -172,6 +175,23 @@ def test_a_changed_design_reuses_what_still_holds(study, monkeypatch):
     assert not all_tables(study.search(nulls={"draws": 3}))[0].equals(tables[0]) and "logit" not in asked
     assert set(all_tables(study.search(nulls={"draws": 3}, probes={"new": ["harm"]}))[0].probe) == {"harm"}
     assert len({path.stat().st_ino for path in study.out.glob("*/data/head-*")}) == 1
+
+
+def test_a_run_that_was_copied_here_serves_a_changed_design(study, monkeypatch):
+    folder = study.search().run.folder
+    study.out = shutil.copytree(folder, study.folder / "laptop" / folder.name).parent
+    monkeypatch.setattr(loading, "load", None)
+    assert set(readouts.best_ranks(study.search(probes={"new": ["harm"]})).probe) == {"harm"}
+    heads = [path.stat().st_ino for path in study.out.glob("*/data/head-*")]
+    assert len(heads) == 2 and len(set(heads)) == 1
+
+
+def test_two_runs_that_compute_a_product_at_once_keep_one_copy(tmp_path):
+    stores = [Store(tmp_path / run / "data", tmp_path / ".store") for run in "ab"]
+    assert not any("head" in store for store in stores)
+    for store in stores:
+        store["head"] = {"weight": torch.ones(3)}
+    assert (tmp_path / "a/data/head").samefile(tmp_path / "b/data/head")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Reading a user's text, writing atomically, and hashing."""
 
+import errno
 import hashlib
 import json
 import os
@@ -15,6 +16,7 @@ from bestrank.errors import InputError
 
 PARTIAL = ".partial"  # ends the name of a file that is still being written
 MB = 2**20
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_file(path: Path, limit: int) -> None:
@@ -50,10 +52,17 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
-    except RuntimeError as error:  # how torch.save reports a full disk
-        raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__  # torch.save wraps it
+        if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+            raise unwritable(path, os.strerror(cause.errno)) from None
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def unwritable(path: Path, cause: object) -> OSError:
+    return OSError(f"cannot write {path}: {cause}. Make room on that disk.")
 
 
 def remove_partials(folder: Path, stem: str = "") -> None:

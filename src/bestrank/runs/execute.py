@@ -58,9 +58,13 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
     manifest, related = Manifest.read(folder, design.hash), related_designs(run)
     for part in ("", "data", "tables", "figures", "sources"):
         remove_partials(folder / part)
+    found = manifest.survey(folder)
+    if lost := sorted(name for name in manifest.damaged(found) if name.startswith("data/")):
+        _restore_inputs(run, lost)
+        found = manifest.survey(folder)
     inputs = [*_keep_sources(notebooks, folder / "sources"), related.to_json()]
     keys = list(accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash))[1:]
-    manifest.keep_valid(folder, keys)
+    manifest.keep_valid(folder, keys, found)
 
     for notebook in notebooks[:stop][: len(manifest.stages)]:
         _say(f"{notebook.stem}: done already")
@@ -83,6 +87,20 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
                 + (table(related, rows=len(related)) if len(related) else alone),
             )
     return manifest.finished
+
+
+def _restore_inputs(run: Run, lost: list[str]) -> None:
+    """Get back what takes the model or the lens file before any result is dropped: they may not be here."""
+    from bestrank.model.extract import extract
+
+    more = f" and {len(lost) - 1} more" * (len(lost) > 1)
+    _say(f"Restoring what is missing or damaged: {run.folder / lost[0]}{more}")
+    try:
+        run.keep_inputs()
+        extract(run)
+    except InputError as error:
+        remedy = "Copy the run's data/ again, or mend the cause below. Its tables and report are untouched."
+        raise InputError(f"That cannot be restored here. {remedy}", *error.problems) from None
 
 
 def _say(text: str) -> None:

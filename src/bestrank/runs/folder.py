@@ -40,25 +40,27 @@ class Run:
         design, vocabulary = freeze(params)
         run = cls(out / design.run_name, design)
         with run.locked():
-            run._keep_tokenizer(vocabulary)
-            run.jacobians()
+            run.keep_inputs(vocabulary)
             design.save(run.folder / FILE_NAME)
         return run
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.folder / ".lock")
 
-    def _keep_tokenizer(self, vocabulary: Vocabulary) -> None:
+    def keep_inputs(self, vocabulary: Vocabulary | None = None) -> None:
+        """Store the tokenizer and the lens, if they are not stored yet."""
         if self._tokenizer_name not in self.store:
-            text = bytearray(vocabulary.tokenizer.to_str().encode())
-            self.store[self._tokenizer_name] = {"json": torch.frombuffer(text, dtype=torch.uint8)}
+            from bestrank.model.source import ModelSource
+
+            text = (vocabulary or ModelSource.of(self.design).vocabulary).tokenizer.to_str()
+            data = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+            self.store[self._tokenizer_name] = {"json": data}
+        self.jacobians()
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         if self._tokenizer_name not in self.store:
-            from bestrank.model.source import ModelSource
-
-            self._keep_tokenizer(ModelSource.of(self.design).vocabulary)
+            self.keep_inputs()
         return Vocabulary(self.store[self._tokenizer_name]["json"].numpy().tobytes().decode())
 
     def jacobians(self) -> dict[int, torch.Tensor]:

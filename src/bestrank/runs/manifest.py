@@ -4,7 +4,6 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -54,17 +53,21 @@ class Manifest(BaseModel):
     def files(self) -> dict[str, str]:
         return {name: sha256 for stage in self.stages for name, sha256 in stage.files.items()}
 
-    def keep_valid(self, folder: Path, keys: list[str]) -> None:
+    def survey(self, folder: Path) -> dict[str, str | None]:
+        """The present sha256 of each recorded file."""
+        return {
+            name: file_digest(folder / name) if (folder / name).is_file() else None for name in self.files
+        }
+
+    def damaged(self, found: dict[str, str | None]) -> set[str]:
+        return {name for name, sha256 in self.files.items() if found[name] != sha256}
+
+    def keep_valid(self, folder: Path, keys: list[str], found: dict[str, str | None]) -> None:
         """Forget the first stage whose key has changed or whose files are damaged, and all after it."""
         before = self.files
         same = [stage.key == key for stage, key in zip(self.stages, keys, strict=False)]
         del self.stages[[*same, False].index(False) :]
-
-        @cache
-        def found(name: str) -> str | None:
-            return file_digest(folder / name) if (folder / name).is_file() else None
-
-        while damaged := {name for name, sha256 in self.files.items() if found(name) != sha256}:
+        while damaged := self.damaged(found):
             del self.stages[[bool(damaged & stage.files.keys()) for stage in self.stages].index(True) :]
         self.save(folder)
         # What a forgotten stage showed is out of date. Stored products check themselves, and stay.

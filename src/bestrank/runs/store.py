@@ -9,6 +9,7 @@ import hashlib
 import os
 import shutil
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from bestrank.files import digest, replacing
+from bestrank.files import digest, replacing, unwritable
 
 Tensors = dict[str, Tensor]
 
@@ -30,17 +31,22 @@ class Store:
         """Without `shared`, the store only reads."""
         self.own, self.shared = own, shared
 
-    def get(self, name: str) -> Tensors | None:
-        own = self.own / name
-        tensors = _read(own)
+    @cached_property
+    def _others(self) -> list[Path]:
+        """The shared folder, and the other runs' own: one that was copied here is not in the shared one."""
         if self.shared is None:
+            return []
+        runs = (run / self.own.name for run in sorted(self.shared.parent.iterdir()))
+        return [self.shared, *(folder for folder in runs if folder != self.own)]
+
+    def get(self, name: str) -> Tensors | None:
+        if (tensors := _read(self.own / name)) is not None:
             return tensors
-        if tensors is None and (tensors := _read(self.shared / name)) is not None:
-            _link(self.shared / name, own)
-        elif tensors is not None and not (self.shared / name).exists():  # a run that was moved here
-            with suppress(OSError):
-                _link(own, self.shared / name)
-        return tensors
+        for folder in self._others:
+            if (tensors := _read(folder / name)) is not None:
+                _link(folder / name, self.own / name)
+                return tensors
+        return None
 
     def __contains__(self, name: str) -> bool:
         return self.get(name) is not None
@@ -57,12 +63,14 @@ class Store:
             raise PermissionError(
                 f"{self.own.parent} is open for reading. Finish it with `bestrank run` first."
             )
+        if name in self:  # another run made it meanwhile, and one copy is enough
+            return
         tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
         with replacing(self.own / name) as scratch:
             try:
                 save_file(tensors, scratch, metadata={"sha256": _checksum(name, tensors)})
             except SafetensorError as error:
-                raise OSError(f"cannot write {self.own / name}: {error}") from None
+                raise unwritable(self.own / name, error) from None
             scratch.chmod(self.own.stat().st_mode & 0o666)  # safetensors lets only its owner read a file
         with suppress(OSError):  # the run is whole without it
             _link(self.own / name, self.shared / name)
@@ -81,7 +89,7 @@ def _read(path: Path) -> Tensors | None:
         with safe_open(path, "pt") as stored:
             tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
             intact = (stored.metadata() or {}).get("sha256") == _checksum(path.name, tensors)
-    except (FileNotFoundError, SafetensorError):
+    except (OSError, SafetensorError):
         return None
     return tensors if intact else None
 

@@ -1,6 +1,7 @@
 """Full rank grids under the lenses and the output, and the tables that are read off them."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ def rank_grids(search: Search) -> Iterator[tuple[str, Block, Tensors]]:
 
 def best_ranks(search: Search) -> pd.DataFrame:
     """The minimum for each readout, prompt and probe, where it fell, and over how many cells."""
-    parts, label = [], search.run.vocabulary.label
+    parts, label = [], cache(search.run.vocabulary.label)
     for readout, block, grid in rank_grids(search):
         layers = np.array(search.design.layers_of(readout))
         site, word = block.scored.nonzero()
