@@ -4,6 +4,7 @@ A large value is published on the scheduler. A worker fetches it for the first j
 it. So it outlives any worker and any notebook's kernel, and reaches a worker that joins late.
 """
 
+import logging
 import platform
 import sys
 import threading
@@ -92,6 +93,7 @@ class Cluster(Workers):
 
 @contextmanager
 def connect(address: str, owner: Path) -> Iterator[Cluster]:
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its errors reach us as exceptions
     try:
         client = Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:
