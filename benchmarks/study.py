@@ -1,7 +1,7 @@
 """Whole runs through the command: against a plain script, stage by stage, and at ten times the size.
 
-python benchmarks/study.py           # about seven minutes on two cores
-python benchmarks/study.py --scale   # about an hour
+python benchmarks/study.py           # about a quarter of an hour on two cores
+python benchmarks/study.py --scale   # about 80 minutes
 """
 
 import csv
