@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from bestrank.errors import InputError, StageError
+from bestrank.terminal import note, say, visible
 
 app = typer.Typer(
     help="Best-rank studies of a language model's residual stream. Start with `bestrank init study`.",
@@ -33,8 +34,8 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folde
 
     written, kept = init_study(folder)
     for name in kept:
-        print(f"Kept your own {name}")
-    print(f"Wrote {len(written)} files to {folder}. In that folder, try: bestrank run params/default.yaml")
+        say(f"Kept your own {name}")
+    say(f"Wrote {len(written)} files to {folder}. In that folder, try: bestrank run params/default.yaml")
 
 
 @app.command()
@@ -59,22 +60,21 @@ def run(
     Finished work is never repeated, so the same command continues an interrupted run. The notebooks are
     those in notebooks/ beside the params file's folder, or else the packaged ones.
     """
-    from bestrank.design.vocabulary import visible
     from bestrank.runs.execute import run_study
     from bestrank.runs.results import load
 
     _use(scheduler)
     study, finished = run_study(params, out, until)
     if not finished:
-        print(
+        say(
             f"Stopped after {until}. To continue, on any machine: "
             f"bestrank run {shlex.quote(str(study.folder))}"
         )
         return
     tables = load(study.folder).tables
     for row in tables["verdict"].itertuples() if "verdict" in tables else []:
-        print(f"\n{visible(row.question)}\n  {visible(row.answer)}")
-    print(f"\nReport: {study.folder / 'report.html'}")
+        say(f"\n{visible(row.question)}\n  {visible(row.answer)}")
+    say(f"\nReport: {study.folder / 'report.html'}")
 
 
 @app.command()
@@ -118,7 +118,7 @@ def fit(
         "device": device,
         "trust_remote_code": trust_remote_code,
     }
-    print(
+    say(
         fit_lens(
             spec, corpus, out, layers=layers, max_tokens=max_tokens, passages=passages, held_out=held_out
         )
@@ -140,8 +140,8 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(error, file=sys.stderr)
+        note(str(error))
         sys.exit(2)
     except (StageError, OSError) as error:
-        print(f"{error}\nFinished work is saved, and the same command continues from it.", file=sys.stderr)
+        note(f"{error}\nFinished work is saved, and the same command continues from it.")
         sys.exit(1)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from bestrank.terminal import visible
+
 SHOWN = 40  # problems listed in one message; a wall of thousands helps nobody
 
 
 class InputError(ValueError):
-    """A mistake that the user can mend. Each problem names its place and its remedy."""
+    """A mistake that the user can mend. Each problem is one line, with its place and its remedy."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -15,7 +17,8 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         hidden = len(self.problems) - SHOWN
-        return "\n".join(self.problems[:SHOWN] + [f"... and {hidden} more."] * (hidden > 0))
+        lines = [visible(problem) for problem in self.problems[:SHOWN]]
+        return "\n".join([*lines, f"... and {hidden} more."] if hidden > 0 else lines)
 
 
 class StageError(Exception):

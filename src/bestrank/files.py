@@ -4,7 +4,6 @@ import errno
 import hashlib
 import json
 import os
-import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bestrank.errors import InputError
+from bestrank.terminal import note
 
 PARTIAL = ".partial"  # ends the name of a file that is still being written
 MB = 2**20
@@ -49,8 +49,9 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
         yield scratch
-        with scratch.open("rb") as written:
-            os.fsync(written.fileno())
+        if scratch.stat().st_nlink == 1:  # a hard link has no new bytes, and may be to a read-only file
+            with scratch.open("r+b") as written:  # Windows flushes only a handle that can write
+                os.fsync(written.fileno())
         scratch.replace(path)
     except (OSError, RuntimeError) as error:
         cause = error if isinstance(error, OSError) else error.__context__  # torch.save wraps it
@@ -81,7 +82,7 @@ def locked(path: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        print(f"Waiting for another process that is working in {path.parent}", file=sys.stderr, flush=True)
+        note(f"Waiting for another process that is working in {path.parent}")
         lock.acquire()
     try:
         yield

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tokenizers import Tokenizer
 
 from bestrank.design.params import Variant
+from bestrank.terminal import visible
 
 
 class Vocabulary:
@@ -40,9 +41,3 @@ class Vocabulary:
         forms = {"bare": lower, "space": f" {lower}", "title": title, "space_title": f" {title}"}
         tokens = {self.single(form) for form in {word, f" {word}", *(forms[name] for name in rule)}}
         return sorted(token for token in tokens if token is not None)
-
-
-def visible(text: str) -> str:
-    """`text` on one line, with control characters and unusual spaces spelt out."""
-    marks = {"\n": "↵", "\t": "⇥"}
-    return "".join(c if c.isprintable() else marks.get(c, ascii(c)[1:-1]) for c in text)

@@ -11,7 +11,8 @@ from rich.text import Text
 
 from bestrank.design.freeze import freeze
 from bestrank.design.frozen import Design
-from bestrank.design.vocabulary import Vocabulary, visible
+from bestrank.design.vocabulary import Vocabulary
+from bestrank.terminal import visible
 from bestrank.model.source import ModelSource
 from bestrank.report.summary import cells_per_prompt, design_summary, probe_table
 from bestrank.search.blocks import BLOCK_CELLS

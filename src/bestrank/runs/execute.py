@@ -1,6 +1,5 @@
 """`bestrank run`: freeze a design or take up its folder, execute the due stages, write the report."""
 
-import sys
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from bestrank.runs.kernel import read_notebook, run_notebook
 from bestrank.runs.manifest import REPORT, Manifest
 from bestrank.runs.related import related_designs
 from bestrank.runs.template import TEMPLATE
+from bestrank.terminal import note
 from bestrank.runs.workers import leaving_workers_clean
 
 NUMBERED = "[0-9]*.ipynb"
@@ -67,11 +67,11 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
     manifest.keep_valid(folder, keys, found)
 
     for notebook in notebooks[:stop][: len(manifest.stages)]:
-        _say(f"{notebook.stem}: done already")
+        note(f"{notebook.stem}: done already")
     if due := list(zip(notebooks[:stop], keys, strict=False))[len(manifest.stages) :]:
         with leaving_workers_clean(folder):
             for notebook, key in due:
-                _say(notebook.stem)
+                note(notebook.stem)
                 source, executed = folder / "sources" / notebook.name, folder / "notebooks" / notebook.name
                 with manifest.recording(folder, notebook.stem, key):
                     run_notebook(source, executed, "frozen", folder / FILE_NAME, cwd=notebook.parent)
@@ -94,17 +94,13 @@ def _restore_inputs(run: Run, lost: list[str]) -> None:
     from bestrank.model.extract import extract
 
     more = f" and {len(lost) - 1} more" * (len(lost) > 1)
-    _say(f"Restoring what is missing or damaged: {run.folder / lost[0]}{more}")
+    note(f"Restoring what is missing or damaged: {run.folder / lost[0]}{more}")
     try:
         run.keep_inputs()
         extract(run)
     except InputError as error:
         remedy = "Copy the run's data/ again, or mend the cause below. Its tables and report are untouched."
         raise InputError(f"That cannot be restored here. {remedy}", *error.problems) from None
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _keep_sources(notebooks: list[Path], folder: Path) -> list[object]:

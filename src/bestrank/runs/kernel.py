@@ -50,7 +50,7 @@ def run_notebook(source: Path, target: Path, parameter: str, value: Path, cwd: P
         )
     except papermill.PapermillExecutionError as error:
         if error.ename == InputError.__name__:
-            raise InputError(f"Stage {source.stem}: {error.evalue}") from None
+            raise InputError(*f"Stage {source.stem}: {error.evalue}".split("\n")) from None
         raise StageError(f"Stage {source.stem} failed with {error.ename}: {error.evalue}\n{kept}") from None
     except DeadKernelError:
         raise StageError(
