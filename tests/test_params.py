@@ -38,8 +38,11 @@ def test_probes_are_the_text_that_was_typed(read):
 
 
 def test_template_arguments_keep_their_types(read):
-    text = BASE.replace("p.csv", "p.csv, template_args: {enable_thinking: false, n: 3, s: 'false'}")
-    assert read(text + PROBES).prompts.template_args == {"enable_thinking": False, "n": 3, "s": "false"}
+    text = BASE.replace(
+        "p.csv", "p.csv, template_args: {enable_thinking: false, n: 3, s: 'false', v: 1.10, t: 12:30}"
+    )
+    expected = {"enable_thinking": False, "n": 3, "s": "false", "v": "1.10", "t": "12:30"}
+    assert read(text + PROBES).prompts.template_args == expected
 
 
 def test_a_windows_file_and_empty_sections_read_the_same(read):
@@ -63,6 +66,10 @@ def test_a_windows_file_and_empty_sections_read_the_same(read):
         (PROBES + "grid: {positions: last}", "last: N"),
         (PROBES + "nulls: {draws: 10000000}", "less than or equal to 10000"),
         (PROBES + "contrasts: {c: [a, a]}", "with itself"),
+        (PROBES + "nulls:\n  drwas:", "unknown key 'nulls.drwas'"),
+        (PROBES + "analysis: {alpha: 1e-20}", "line 5: analysis.alpha: .*greater than or equal"),
+        ('probes: {a: ["\\ud83d\\ude00"]}', "line 4: .*surrogate pair. Type the character"),
+        ('probes: {"\\ud83d": [cat]}', "line 4: .*surrogate pair"),
         (PROBES + "\tgrid: {}", "line 5: not valid YAML"),
         ("probes: " + "[" * 100_000, "limit of 16 levels"),
         ("probes: &a [*a]", "limit of 16 levels"),
@@ -77,6 +84,43 @@ def test_a_windows_file_and_empty_sections_read_the_same(read):
 def test_mistakes_name_their_place_and_remedy(read, text, message):
     with pytest.raises(InputError, match=message):
         read(BASE + text)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "message"),
+    [
+        (
+            "{file: a.csv, system: Be brief, and never lie.}",
+            "unknown key 'prompts.and never lie.'.*in quotes",
+        ),
+        ("{file: a.csv, system: Be brief, note: never lie}", "unknown key 'prompts.note'.*in quotes"),
+        ("{file: a.csv, system: Give the time, date}", "'prompts.date', with no value.*in quotes"),
+        ("{file: a.csv, where: {battery: threat, exam}}", "'prompts.where.exam', with no value"),
+        ("{file: a.csv, prefill: Sure,}", "drops the last comma of prefill"),
+        ("{file: a.csv, where: {battery: }}", "prompts.where.battery"),
+        ("{file: a.csv, template_args: {persona: kind, brief}}", "template_args.brief', with no value"),
+        ("\n  file: a.csv\n  system: You are agent #1 here.", "line 5: YAML ends prompts.system at the #"),
+        ("\n  file: a.csv\n  prefill: ## Answer", "YAML ends prompts.prefill at the #"),
+        ("\n  file: a.csv\n  system: !important Be brief.", "drops '!important'"),
+    ],
+)
+def test_text_that_yaml_would_cut_short_is_refused(read, prompts, message):
+    with pytest.raises(InputError, match=message):
+        read(BASE.replace("{file: p.csv}", prompts) + PROBES)
+
+
+@pytest.mark.parametrize(
+    ("typed", "text"),
+    [
+        ('"Be brief, and #1." # why', "Be brief, and #1."),
+        ("Be brief, and kind  # why", "Be brief, and kind"),
+        ("Be brief. # why", "Be brief."),
+        ("null # none yet", None),
+    ],
+)
+def test_quoted_text_and_plain_comments_are_read(read, typed, text):
+    params = read(BASE.replace("{file: p.csv}", f"\n  file: a.csv\n  system: {typed}") + PROBES)
+    assert params.prompts.system == text
 
 
 def test_a_name_cannot_leave_the_output_folder(read):

@@ -19,6 +19,11 @@ MB = 2**20
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def locate(name: str, folder: Path) -> Path:
+    """The path that a params file in `folder` means by `name`."""
+    return folder / os.path.expanduser(name)  # noqa: PTH111  Path.expanduser raises on ~$pairs.xlsx
+
+
 def require_file(path: Path, limit: int) -> None:
     if not path.is_file():
         raise InputError(
@@ -30,16 +35,19 @@ def require_file(path: Path, limit: int) -> None:
         )
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(
+    path: Path, limit: int, encoding: str = "UTF-8", remedy: str = "Save it again as UTF-8."
+) -> str:
+    """Without a byte order mark. `remedy` is for a file that is not in this encoding."""
     require_file(path, limit)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file again as UTF-8.") from None
+        text = path.read_text(encoding=encoding)
+    except UnicodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1 if isinstance(error, UnicodeDecodeError) else 1
+        raise InputError(f"{path}, line {line}: not {encoding} text. {remedy}") from None
     if "\0" in text:
-        raise InputError(f"{path}: holds NUL characters, so it is not UTF-8 text. Save it again as UTF-8.")
-    return text
+        raise InputError(f"{path}: holds NUL characters, so it is not {encoding} text. {remedy}")
+    return text.removeprefix("\ufeff")
 
 
 @contextmanager

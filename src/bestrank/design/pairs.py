@@ -9,6 +9,7 @@ from typing import Any
 from bestrank.design.params import Params, Prompts, tidy
 from bestrank.design.tables import Row, read_rows
 from bestrank.errors import InputError, refuse, suggest
+from bestrank.files import locate
 
 MAX_PROMPTS = 20_000
 MAX_CHARACTERS = 1_000_000  # in one prompt
@@ -41,7 +42,7 @@ class Pair:
 
 def read_pairs(params: Params, folder: Path, problems: list[str]) -> list[Pair]:
     """The usable pairs. What is wrong with the others goes into `problems`."""
-    path = folder / Path(params.prompts.file).expanduser()
+    path = locate(params.prompts.file, folder)
     rows = read_rows(path, params.prompts.sheet)
     columns = list(dict.fromkeys(column for row in rows for column in row.cells))
     per_pair = [lexicon.column for lexicon in params.probes.values() if lexicon.column]

@@ -12,6 +12,7 @@ from bestrank.errors import suggest
 
 MAX_PROBES = 5_000
 MAX_DRAWS = 10_000  # also the limit on decoys
+MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no interval
 
 Variant = Literal["bare", "space", "title", "space_title"]
 Construction = Literal["rotated", "gaussian", "spectrum", "permuted", "signs"]
@@ -41,7 +42,12 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, value: Any) -> Any:
-        return cls.longhand(value)
+        """A key that is left empty takes its default. One that is unknown stays, and is refused."""
+        if isinstance(value := cls.longhand(value), dict):
+            return {
+                key: item for key, item in value.items() if item is not None or key not in cls.model_fields
+            }
+        return value
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
@@ -173,7 +179,7 @@ class Analysis(Section):
     primary: str | None = None
     lexicon_score: LexiconScore = "mean_log"
     unit: Column = "pair"
-    alpha: float = Field(default=0.05, gt=0, lt=1)
+    alpha: float = Field(default=0.05, ge=MIN_ALPHA, lt=1)
 
 
 def _safe_name(name: str) -> str:

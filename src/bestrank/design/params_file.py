@@ -2,9 +2,13 @@
 
 Scalars are read as the text that was typed, and the schema converts those that are numbers or
 switches. YAML's own guessing would turn the probes `no` and `007` into False and 7.
+Where YAML would cut typed text short, at a comma, a # or a !, the file is refused.
 """
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,14 +23,17 @@ from bestrank.files import MB, read_text
 MAX_BYTES = MB
 MAX_DEPTH = 16
 MAX_VALUES = 100_000  # with aliases expanded
+READ_BY_THE_MODEL = (("prompts", "system"), ("prompts", "prefill"))
+COLON = re.compile(r"\s*:")
+QUOTE_COMMAS = "Between braces a comma ends a value, so put text that holds one in quotes."
 
 Place = tuple[str | int, ...]
 
 
 def read_params(path: Path) -> Params:
-    reader = _Reader(path)
+    reader = _Reader(path, read_text(path, MAX_BYTES))
     try:
-        root = yaml.compose(reader.shallow(read_text(path, MAX_BYTES)), yaml.SafeLoader)
+        root = yaml.compose(reader.shallow(), yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{path}: expected keys such as name, model, prompts and probes.")
         return Params.model_validate(reader.value(root, ()))
@@ -41,17 +48,18 @@ def read_params(path: Path) -> Params:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self.text = path, text
         self.lines: dict[Place, int] = {}
+        self.after_comma: set[Place] = set()  # keys that may be the rest of the unquoted text before them
 
-    def shallow(self, text: str) -> str:
+    def shallow(self) -> str:
         """Refuse deep nesting before the recursive composer meets it."""
         depth = 0
-        for event in yaml.parse(text, yaml.SafeLoader):
+        for event in yaml.parse(self.text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             self._within_limits(depth)
-        return text
+        return self.text
 
     def _within_limits(self, depth: int) -> None:
         if depth > MAX_DEPTH or len(self.lines) > MAX_VALUES:
@@ -67,22 +75,54 @@ class _Reader:
             return [self.value(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return dict(self._items(node, place))
-        if place[:2] == ("prompts", "template_args") and node.tag.endswith(("bool", "int", "float", "null")):
-            return yaml.safe_load(node.value)  # a template needs a real False
+        self._require_whole(node, place)
+        if place[:2] == ("prompts", "template_args"):
+            return _template_argument(node)
         is_word = len(place) > 2 or isinstance(place[-1], int)
         return None if node.tag.endswith("null") and not (is_word and node.value) else node.value
 
+    def _require_whole(self, node: yaml.Node, place: Place) -> None:
+        """Refuse a scalar that is not the text that its author sees."""
+        where = f"{self.path}, line {node.start_mark.line + 1}"
+        if re.search("[\ud800-\udfff]", node.value):
+            raise InputError(
+                f"{where}: YAML does not join \\u escapes into a surrogate pair. "
+                "Type the character itself, or one escape such as \\U0001F600."
+            )
+        if node.tag.startswith("!"):
+            raise InputError(f"{where}: YAML drops '{node.tag}' as a tag. Put the text in quotes.")
+        unquoted = isinstance(node, yaml.ScalarNode) and not node.style
+        if place in READ_BY_THE_MODEL and unquoted and node.value not in ("null", "~"):
+            rest = self.text[node.end_mark.index :]
+            if re.match(r",\s*}", rest):
+                raise InputError(f"{where}: YAML drops the last comma of {place[-1]}. {QUOTE_COMMAS}")
+            after_a_sentence = node.value.endswith((".", "!", "?")) and rest.startswith(" # ")
+            if rest.startswith(" #") and not after_a_sentence:
+                raise InputError(
+                    f"{where}: YAML ends prompts.{place[-1]} at the #. "
+                    "Put the text in quotes, or two spaces before a comment."
+                )
+
     def _items(self, node: yaml.MappingNode, place: Place) -> Iterator[tuple[str, Any]]:
+        after_unquoted = False
         for key, item in node.value:
             name, line = key.value if isinstance(key, yaml.ScalarNode) else "?", key.start_mark.line + 1
+            if isinstance(key, yaml.ScalarNode):
+                self._require_whole(key, ())
             if first := self.lines.get((*place, name)):
                 raise InputError(
                     f"{self.path}, line {line}: duplicate key '{name}' (see line {first}). Keep one."
                 )
             self.lines[*place, name] = line
-            value = self.value(item, (*place, name))
-            if value is not None or place[-1:] in (("probes",), ("template_args",)):  # empty means default
-                yield name, value
+            if node.flow_style and not COLON.match(self.text, key.end_mark.index):
+                dotted = ".".join(map(str, (*place, name)))
+                raise InputError(
+                    f"{self.path}, line {line}: unknown key '{dotted}', with no value. {QUOTE_COMMAS}"
+                )
+            if node.flow_style and after_unquoted:
+                self.after_comma.add((*place, name))
+            after_unquoted = isinstance(item, yaml.ScalarNode) and not item.style
+            yield name, self.value(item, (*place, name))
 
     def explain(self, error: ErrorDetails) -> str:
         place = error["loc"]
@@ -92,7 +132,8 @@ class _Reader:
         where = f"{self.path}, line {self.lines[known[0]]}" if known else str(self.path)
         key = ".".join(map(str, place))
         if error["type"] == "extra_forbidden":
-            return f"{where}: unknown key '{key}'. {suggest(str(place[-1]), _keys_beside(error['loc']))}"
+            problem = f"{where}: unknown key '{key}'. {suggest(str(place[-1]), _keys_beside(error['loc']))}"
+            return f"{problem} {QUOTE_COMMAS}" if place in self.after_comma else problem
         if error["type"] == "missing":
             return f"{where}: '{key}' is missing. Add it."
         message = error["msg"].removeprefix("Value error, ")
@@ -100,6 +141,17 @@ class _Reader:
             f", not '{error['input']}'" if message == error["msg"] and isinstance(error["input"], str) else ""
         )
         return f"{where}: {key}{': ' if key else ''}{message}{got}{'' if message[-1] in '.?' else '.'}"
+
+
+def _template_argument(node: yaml.Node) -> Any:
+    """A template needs a real False. A number stays text unless it prints as typed, which 1.10 does not."""
+    if node.tag.endswith(("bool", "null")):
+        return yaml.safe_load(node.value)
+    if node.tag.endswith(("int", "float")):
+        with suppress(ValueError):
+            if str(number := json.loads(node.value)) == node.value:
+                return number
+    return node.value
 
 
 def _keys_beside(place: Place) -> list[str]:

@@ -11,7 +11,7 @@ from bestrank.design.probes import spellings
 from bestrank.design.render import Renderer
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
-from bestrank.files import MB, read_text
+from bestrank.files import MB, locate, read_text
 
 MAX_POOL = 20_000
 MAX_NEUTRAL = 1_000
@@ -21,7 +21,7 @@ POOL_PER_WORD = 5  # with fewer candidates than this for each probe, all decoy l
 
 def _read_lines(file: str | None, default: str, folder: Path, limit: int) -> list[str]:
     """The lines of the user's `file`, or else of the shipped one."""
-    path = folder / Path(file).expanduser() if file else Path(__file__).with_name(default)
+    path = locate(file, folder) if file else Path(__file__).with_name(default)
     lines = list(dict.fromkeys(filter(None, map(str.strip, read_text(path, 4 * MB).split("\n")))))
     if not 0 < len(lines) <= limit:
         raise InputError(f"{path}: has {len(lines):,} lines. Give from 1 to {limit:,}, one entry a line.")

@@ -19,7 +19,7 @@ from torch import Tensor
 from bestrank.design.frozen import LensFacts
 from bestrank.design.params import Lens
 from bestrank.errors import InputError, refuse, suggest
-from bestrank.files import file_digest
+from bestrank.files import file_digest, locate
 from bestrank.model import hub
 from bestrank.model.source import ModelSource
 
@@ -90,7 +90,7 @@ def locate_lens(spec: Lens, folder: Path) -> Path:
         )
     if spec.repo:
         return hub.download(spec.repo, spec.file or "", spec.revision, "lens.repo")
-    return folder / Path(spec.file or "").expanduser()
+    return locate(spec.file or "", folder)
 
 
 def inspect_lens(

@@ -12,7 +12,7 @@ from bestrank.design.frozen import Design, ModelFacts
 from bestrank.design.params import Model
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
-from bestrank.files import digest, file_digest
+from bestrank.files import digest, file_digest, locate
 from bestrank.model import hub
 from bestrank.model.fingerprint import fingerprint
 
@@ -28,7 +28,7 @@ class ModelSource:
 
     @classmethod
     def find(cls, spec: Model, folder: Path) -> "ModelSource":
-        if (path := folder / Path(spec.name).expanduser()).is_dir():
+        if (path := locate(spec.name, folder)).is_dir():
             return cls(spec, str(path.resolve()), None)
         if spec.name.startswith((".", "/", "~")):
             raise InputError(f"model.name: there is no folder {path}. Check the path.")

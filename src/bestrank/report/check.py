@@ -12,10 +12,10 @@ from rich.text import Text
 from bestrank.design.freeze import freeze
 from bestrank.design.frozen import Design
 from bestrank.design.vocabulary import Vocabulary
-from bestrank.terminal import visible
 from bestrank.model.source import ModelSource
 from bestrank.report.summary import cells_per_prompt, design_summary, probe_table
 from bestrank.search.blocks import BLOCK_CELLS
+from bestrank.terminal import visible
 
 LIBRARIES = 1.0e9  # bytes that Python, torch and transformers take before any weight is loaded
 

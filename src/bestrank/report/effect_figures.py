@@ -86,7 +86,7 @@ def estimation_plot(
         va="center",
         weight="bold",
     )
-    interval = "" if design.descriptive else f",\n{100 * (1 - design.params.analysis.alpha):g}% interval"
+    interval = "" if design.descriptive else f",\n{100 * (1 - design.params.analysis.alpha):.12g}% interval"
     right.set_xticks(
         [0, 0.8],
         ["each pair" if design.params.analysis.unit == "pair" else "each group", f"median{interval}"],
@@ -111,7 +111,9 @@ def forest_plot(contrasts: pd.DataFrame, design: Design) -> Figure:
     groups = list(contrasts.groupby(["contrast", "lexicon"], sort=False))
     some = f" (first {MAX_LEXICONS} of {len(groups)})" * (len(groups) > MAX_LEXICONS)
     groups = groups[:MAX_LEXICONS]
-    interval = "" if design.descriptive else f", with {100 * (1 - design.params.analysis.alpha):g}% intervals"
+    interval = (
+        "" if design.descriptive else f", with {100 * (1 - design.params.analysis.alpha):.12g}% intervals"
+    )
     figure, (axes,) = canvas(f"Median paired effects{interval}{some}", 1.4 + 0.5 * len(groups))
     shifts = dict(zip(design.readouts, np.linspace(-0.24, 0.24, len(design.readouts)), strict=True))
     placed = [

@@ -18,8 +18,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from bestrank.terminal import visible
 from bestrank.report.html import Html
+from bestrank.terminal import visible
 
 BLUE, ORANGE, GREEN, RED, PURPLE = sns.color_palette("colorblind")[:5]
 GREY, INK = (0.62, 0.62, 0.62), (0.13, 0.13, 0.13)

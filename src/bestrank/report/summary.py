@@ -141,7 +141,7 @@ def methods(design: Design) -> str:
         "The arms' searches differed in size, so effects are descriptive and nothing was tested."
         if design.descriptive
         else (
-            f"Its {100 * (1 - analysis.alpha):g}% interval and two-sided p come from the exact sign "
+            f"Its {100 * (1 - analysis.alpha):.12g}% interval and two-sided p come from the exact sign "
             f"test, in which ties never count as evidence. The primary test was ‘{design.primary}’ under "
             f"the {'Jacobian' if design.lens else 'logit'} lens; Holm's method covered the other lexicons "
             "and lenses of a contrast."

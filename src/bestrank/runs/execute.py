@@ -15,8 +15,8 @@ from bestrank.runs.kernel import read_notebook, run_notebook
 from bestrank.runs.manifest import REPORT, Manifest
 from bestrank.runs.related import related_designs
 from bestrank.runs.template import TEMPLATE
-from bestrank.terminal import note
 from bestrank.runs.workers import leaving_workers_clean
+from bestrank.terminal import note
 
 NUMBERED = "[0-9]*.ipynb"
 

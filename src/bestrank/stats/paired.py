@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import quantile_test, rankdata
 
-from bestrank.design.params import LexiconScore
+from bestrank.design.params import MIN_ALPHA, LexiconScore
 from bestrank.errors import InputError
 
 # Ranks 3 and 35 tie with 15 and 7, though their logarithms' sums differ by 4e-16. Two different ranks
@@ -48,9 +48,9 @@ def paired_contrast(
         )
     if not (np.isfinite([pressure, control]).all() and min(pressure.min(), control.min()) >= 1):
         raise InputError("Best-ranks are finite and start at 1. Add 1 to ranks that start at 0.")
-    if score not in ("mean_log", "min") or not 0 < alpha < 1:
+    if score not in ("mean_log", "min") or not MIN_ALPHA <= alpha < 1:
         raise InputError(
-            f"The score is mean_log or min and alpha lies between 0 and 1, not {score!r} and {alpha}."
+            f"The score is mean_log or min and alpha lies between {MIN_ALPHA} and 1, not {score!r} and {alpha}."
         )
     return summarise(differences(pressure, control, score), alpha)
 

@@ -118,7 +118,7 @@ def _ratio(effect: Any, alpha: float) -> str:
     ratio = f"a ratio of {spelt(effect.ratio)}×"
     if math.isnan(effect.p):
         return ratio
-    return f"{ratio}, {100 * (1 - alpha):g}% interval {spelt(effect.ci_low)} to {spelt(effect.ci_high)}"
+    return f"{ratio}, {100 * (1 - alpha):.12g}% interval {spelt(effect.ci_low)} to {spelt(effect.ci_high)}"
 
 
 def _figures(effect: Any, design: Design) -> str:
