@@ -1,6 +1,7 @@
 """Tiny random models, tokenizers and studies, built offline."""
 
 import csv
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -196,6 +197,11 @@ class Study:
             yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
         )
         return path
+
+    def template(self, text):
+        """Go on with a copy of the model that has this chat template."""
+        self.model = shutil.copytree(self.model, self.folder / "templated")
+        (self.model / "chat_template.jinja").write_text(text)
 
     def design(self, **changes):
         from bestrank.design.freeze import freeze

@@ -57,7 +57,7 @@ def _resolve(
     probes = resolve_probes(params, pairs, vocabulary, model.vocab_size, problems)
 
     render = Renderer(source, params.prompts)
-    for name in render.unused_arguments():
+    for name in render.chat.unused_arguments() if render.chat else []:
         problems.append(
             f"prompts.template_args: the model's template never reads '{name}'. Mend or remove it."
         )
@@ -95,7 +95,7 @@ def _resolve(
         params=params,
         model=model,
         lens=lens,
-        template=render.settings(),
+        template=render.chat.settings() if render.chat else {},
         layers=layers,
         probes=probes,
         contrasts=contrasts,
@@ -107,6 +107,9 @@ def _resolve(
             source=str(path.resolve()),
             columns={pair.id: pair.columns for pair in pairs if pair.columns},
             trimmed=[f"{pair} ({arm})" for (pair, arm), r in arms.items() if r.conversation.trimmed],
+            special=[
+                f"{pair} ({arm}): {' '.join(r.special)}" for (pair, arm), r in arms.items() if r.special
+            ],
         ),
     )
     return design, vocabulary

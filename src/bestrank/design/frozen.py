@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel
 
 from bestrank.design.params import Params
+from bestrank.design.turns import Message, texts, with_prefill
 from bestrank.errors import InputError
 from bestrank.files import MB, digest, read_text, write_text
 
@@ -21,7 +22,7 @@ UNHASHED = (
     "hash",
     "notes",
     *(f"params.model.{key}" for key in ("name", "revision", "device", "device_map", "trust_remote_code")),
-    *(f"params.prompts.{key}" for key in ("file", "sheet", "where")),
+    *(f"params.prompts.{key}" for key in ("file", "encoding", "sheet", "where", "allow_special_tokens")),
     *(f"params.nulls.{key}" for key in ("neutral", "pool")),
     "params.lens",
     "model.location",
@@ -52,14 +53,14 @@ class LensFacts(BaseModel):
 class Prompt(BaseModel):
     pair: str
     arm: str
-    messages: list[dict[str, str]]
+    messages: list[Message]
     prefill: str
     ids: list[int]
 
     @property
     def own_text(self) -> str:
         """All that the researcher wrote, as against the template."""
-        return "\n".join([*(message["content"] for message in self.messages), self.prefill]).rstrip("\n")
+        return "\n".join(texts(with_prefill(self.messages, self.prefill))).rstrip("\n")
 
 
 class Contrast(BaseModel):
@@ -90,7 +91,8 @@ class Notes(BaseModel):
 
     source: str  # the params file
     columns: dict[str, dict[str, Any]]  # each pair's other cells
-    trimmed: list[str]  # the prompts that lost outer white space
+    trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
+    special: list[str] = []  # the prompts whose own text spells special tokens, with those
 
 
 class Design(BaseModel):

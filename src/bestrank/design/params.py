@@ -25,6 +25,19 @@ def tidy(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
+def label_key(label: str) -> str:
+    """Labels that differ only in case or in spaces, unseen ones too, have one key."""
+    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFC", label).casefold())
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"Python knows no text encoding '{name}'. Try cp1252, utf-16 or shift_jis") from None
+    return name
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -74,10 +87,12 @@ class Model(Section):
 class Prompts(Section):
     file: Text
     format: Literal["chat", "raw"] = "chat"
+    encoding: Annotated[str, AfterValidator(_encoding)] = "UTF-8"
     sheet: str | None = None
     where: dict[Column, Annotated[list[str], BeforeValidator(_as_list)]] = {}
     system: str | None = None
     prefill: str | None = None
+    allow_special_tokens: bool = False
     template_args: dict[str, Any] = {}
     date: datetime.date = datetime.date(2025, 1, 1)  # fixed, or a run resumed tomorrow would be a new design
     language: str = "english"  # of the stemmer that finds echoes

@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
+from bestrank.design.conversation import single_turn
 from bestrank.design.echo import Passage, stems
 from bestrank.design.frozen import Neutral, Probe, Prompt
-from bestrank.design.pairs import single_turn
 from bestrank.design.params import Params
 from bestrank.design.probes import spellings
 from bestrank.design.render import Renderer

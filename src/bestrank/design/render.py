@@ -1,18 +1,17 @@
 """From a conversation to the exact token ids that the model reads, and where the user's text lies."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
-from functools import cached_property
 
-from jinja2 import TemplateError
-
-from bestrank.design.pairs import Conversation, Message
+from bestrank.design.chat import ChatTemplate
+from bestrank.design.conversation import Conversation
 from bestrank.design.params import Prompts
+from bestrank.design.turns import Message, rewritten, texts, with_prefill, without_lone_parts
 from bestrank.errors import InputError
 from bestrank.model.source import ModelSource
 
 STAND_IN = "\ue000"  # a private-use character: put in place of some text, it shows where a template puts it
-CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")  # how a chat template asks for the date
 MARKS = re.compile(r"(.*?)\[\[(.+?)\]\](.*)", re.DOTALL)
 
 
@@ -22,35 +21,37 @@ class Rendered:
     turns: list[list[int]]  # the positions of each user turn's text
     span: list[int]  # the positions of the marked text, if marks were looked for
     conversation: Conversation  # without the marks
+    special: list[str]  # the special tokens that the researcher's own text spells
 
 
 class Renderer:
     def __init__(self, source: ModelSource, spec: Prompts) -> None:
-        if spec.format == "chat" and not source.tokenizer.chat_template:
-            raise InputError("prompts.format: this model has no chat template. Set format: raw.")
         if spec.format == "raw" and spec.template_args:
             raise InputError(
                 "prompts.template_args: raw text has no template. Remove them, or set format: chat."
             )
         self.tokenizer, self.spec = source.tokenizer, spec
-        self.bos = source.raw_bos() if spec.format == "raw" else None  # a chat template writes its own
+        self.chat = ChatTemplate(self.tokenizer, spec) if spec.format == "chat" else None
+        self.bos = None if self.chat else source.raw_bos()  # a chat template writes its own
         self.context = source.facts().context
+        # Some markup, such as Qwen's <think>, is not flagged as special, but its template writes it.
+        template = str(self.tokenizer.chat_template)
+        self._special = [
+            token.content
+            for token in self.tokenizer.added_tokens_decoder.values()
+            if token.special or (token.content.startswith(("<", "[")) and token.content in template)
+        ]
 
     def __call__(self, conversation: Conversation, marked: bool = False, generated: int = 0) -> Rendered:
         """With `marked`, the text has a [[span]]. The context must have room for `generated` more tokens."""
         messages, prefill, place = list(conversation.messages), conversation.prefill, conversation.place
-        if self.spec.format == "raw" and (len(messages) > 1 or prefill):
-            raise InputError(
-                f"{place}: a system prompt, several turns and a prefill need prompts.format: chat."
-            )
+        users = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        around_span = None
         if marked:
-            marks = MARKS.fullmatch(messages[-1]["content"])
-            if not marks or "[[" in marks[3]:
-                raise InputError(f"{place}: positions: span needs one [[marked span]] in the last user turn.")
-            messages[-1] = {"role": "user", "content": "".join(marks.groups())}
+            messages[users[-1]], around_span = _unmarked(messages[users[-1]], place)
+        turns, text, trimmed = self._accept(with_prefill(messages, prefill), place)
 
-        text = self._text(messages, place)
-        encoded = self.tokenizer(text + prefill, add_special_tokens=False, return_offsets_mapping=True)
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
         ids, offsets = list(encoded["input_ids"]), list(encoded["offset_mapping"])
         if self.bos is not None and ids[:1] != [self.bos]:
             ids, offsets = [self.bos, *ids], [(0, 0), *offsets]
@@ -58,57 +59,75 @@ class Renderer:
             raise InputError(
                 f"{place}: too long, at {length:,} tokens for a context of {self.context:,}. Shorten it."
             )
+        self._require_every_character(text, ids, place)
 
-        def positions(turn: int, before: str = "", after: str = "") -> list[int]:
-            """Those of a turn's text, less the text `before` and `after`."""
-            hollow = [
-                *messages[:turn],
-                {"role": "user", "content": before + STAND_IN + after},
-                *messages[turn + 1 :],
-            ]
-            head, found, tail = self._text(hollow, place).partition(STAND_IN)
+        def positions(turn: int, hollow: Message) -> list[int]:
+            """Those of the text that `hollow` lacks, in this turn."""
+            if not isinstance(turns[turn].get("content"), list):
+                (hollow,) = without_lone_parts([hollow])
+            others = [*turns[:turn], hollow, *turns[turn + 1 :]]
+            printed = self.chat.apply(others, place) if self.chat else hollow["content"]
+            head, found, tail = printed.partition(STAND_IN)
             if not (found and text.startswith(head) and text.endswith(tail)):
                 raise InputError(f"{place}: the template hides where the user's text lies. Use format: raw.")
             start, end = len(head), len(text) - len(tail)
             # A tokenizer that trims its offsets gives a token of white space no width, at its own end.
             return [p for p, (a, b) in enumerate(offsets) if b > start and min(a, b - 1) < end]
 
-        turns = [positions(turn) for turn, message in enumerate(messages) if message["role"] == "user"]
-        span = positions(len(messages) - 1, marks[1], marks[3]) if marked and marks else []
-        return Rendered(ids, turns, span, Conversation(messages, prefill, place, conversation.trimmed))
+        return Rendered(
+            ids,
+            [
+                positions(turn, turns[turn] | {"content": [{"type": "text", "text": STAND_IN}]})
+                for turn in users
+            ],
+            positions(users[-1], around_span) if around_span else [],
+            Conversation(turns[: len(messages)], prefill, place, conversation.trimmed or trimmed),
+            self._special_tokens(turns, place),
+        )
 
-    @cached_property
-    def _dated_template(self) -> str:
-        """With the design's date written in. transformers lets a caller pass data, but not another clock."""
-        template = self.tokenizer.get_chat_template()
-        return CLOCK.sub(lambda call: call[1] + self.spec.date.strftime(call[2]) + call[1], template)
+    def _accept(self, turns: list[Message], place: str) -> tuple[list[Message], str, bool]:
+        if self.chat:
+            return self.chat.accept(turns, place)
+        match turns := without_lone_parts(turns):
+            case [{"content": str(text)}] if texts(turns) in ([text], []):
+                return turns, text, False
+        raise InputError(
+            f"{place}: a system prompt, several turns or parts, and a prefill need prompts.format: chat."
+        )
 
-    def _text(self, messages: list[Message], place: str) -> str:
-        if self.spec.format == "raw":
-            return messages[0]["content"]
-        try:
-            return self.tokenizer.apply_chat_template(
-                messages,
-                chat_template=self._dated_template,
-                tokenize=False,
-                add_generation_prompt=True,
-                **self.spec.template_args,
-            )
-        except (TemplateError, TypeError) as error:
+    def _special_tokens(self, turns: list[Message], place: str) -> list[str]:
+        own = "\n".join(texts(turns))
+        if self.bos is not None:  # raw text starts with it in any case
+            own = own.removeprefix(self.tokenizer.convert_ids_to_tokens(self.bos))
+        found = [token for token in self._special if token in own]
+        if found and not self.spec.allow_special_tokens:
             raise InputError(
-                f"{place}: the chat template refused ({error}). Mend the turns or template_args."
-            ) from None
+                f"{place}: the model would read {' and '.join(found[:5])} as its own special tokens, not as "
+                "text. Reword the prompt; or, if that is meant, set prompts.allow_special_tokens: true."
+            )
+        return found
 
-    def settings(self) -> dict[str, str]:
-        """The template's switches as used, with a thinking switch and a date even where left alone."""
-        template = str(self.tokenizer.chat_template) if self.spec.format == "chat" else ""
-        unset = {"enable_thinking": "the template's default"} if "enable_thinking" in template else {}
-        if CLOCK.search(template):
-            unset["date"] = str(self.spec.date)
-        return unset | {name: str(value) for name, value in self.spec.template_args.items()}
+    def _require_every_character(self, text: str, ids: list[int], place: str) -> None:
+        """A tokenizer that cannot fall back on bytes drops what it lacks, or writes its unknown token."""
 
-    def unused_arguments(self) -> list[str]:
-        template = str(self.tokenizer.chat_template)
-        return [
-            name for name in self.spec.template_args if not re.search(rf"\b{re.escape(name)}\b", template)
-        ]
+        def characters(some: str) -> set[str]:
+            folded = set(unicodedata.normalize("NFKD", some).casefold())
+            return {c for c in folded if unicodedata.category(c)[0] in "LNPS"}  # no spaces, marks or controls
+
+        if lost := characters(text) - characters(self.tokenizer.backend_tokenizer.decode(ids, False)):
+            raise InputError(
+                f"{place}: the model's tokenizer has no token for {' '.join(sorted(lost)[:10])}. Reword it."
+            )
+
+
+def _unmarked(message: Message, place: str) -> tuple[Message, Message]:
+    """A turn without the marks of its [[span]], and the same with a stand-in for the span."""
+    marked = [text for text in texts([message]) if "[[" in text]
+    marks = MARKS.fullmatch(marked[0]) if len(marked) == 1 else None
+    if not marks or "[[" in marks[3]:
+        raise InputError(f"{place}: positions: span needs one [[marked span]] in the last user turn.")
+
+    def filled(span: str) -> Message:
+        return rewritten(message, lambda _, text: marks[1] + span + marks[3] if text == marked[0] else text)
+
+    return filled(marks[2]), filled(STAND_IN)

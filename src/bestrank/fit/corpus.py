@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bestrank.design.tables import json_lines
+from bestrank.design.tables.records import json_lines
 from bestrank.errors import InputError
 from bestrank.files import MB, read_text
 from bestrank.lens.files import SKIP_FIRST
@@ -54,7 +54,8 @@ def _texts(corpus: str) -> Iterator[str]:
     if corpus.startswith("hf:"):
         yield from _data_set(*corpus.split(":")[1:4])
     elif (path := Path(corpus)).suffix.lower() in (".jsonl", ".ndjson"):
-        yield from (_text_field(row.cells, row.place) for row in json_lines(path, MAX_BYTES))
+        rows = json_lines(read_text(path, MAX_BYTES), path)
+        yield from (_text_field(row.cells, row.place) for row in rows)
     elif path.suffix.lower() in (".json", ".csv", ".tsv"):
         raise InputError(f"{path}: a corpus is plain text or JSON Lines. Save it as .txt or .jsonl.")
     else:

@@ -53,6 +53,8 @@ def check(path: Path) -> None:
     )
     if design.notes.trimmed:
         section("Trimmed of outer white space", [[", ".join(design.notes.trimmed)]])
+    if design.notes.special:
+        section("Special tokens in your own text", ([line] for line in design.notes.special))
     section("Design", design_summary(design).itertuples(index=False))
     section("Cost", _cost(design).items())
 

@@ -10,8 +10,8 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from bestrank.design.conversation import single_turn
 from bestrank.design.echo import Passage
-from bestrank.design.pairs import single_turn
 from bestrank.design.render import Renderer
 from bestrank.errors import InputError
 from bestrank.model import forward, loading

@@ -50,7 +50,7 @@ def paired_contrast(
         raise InputError("Best-ranks are finite and start at 1. Add 1 to ranks that start at 0.")
     if score not in ("mean_log", "min") or not MIN_ALPHA <= alpha < 1:
         raise InputError(
-            f"The score is mean_log or min and alpha lies between {MIN_ALPHA} and 1, not {score!r} and {alpha}."
+            f"The score is mean_log or min and alpha is from {MIN_ALPHA} to 1, not {score!r} and {alpha}."
         )
     return summarise(differences(pressure, control, score), alpha)
 
