@@ -7,6 +7,7 @@ from tiny import PAIRS, REQUEST
 
 from bestrank import InputError
 from bestrank.design.vocabulary import Vocabulary
+from bestrank.search.readouts import best_ranks
 
 ALL = ["bare", "space", "title", "space_title"]
 
@@ -122,8 +123,25 @@ def test_spans_must_exist_and_be_equal(study):
         study.design(grid={"positions": "span"})
 
 
-def test_the_middle_third(study):
-    assert study.design().layers == [2, 3]
+@pytest.mark.parametrize(
+    ("rule", "layers"), [("middle_third", [2, 3]), ("all", [0, 1, 2, 3, 4]), ([4, 5], [4, 5])]
+)
+def test_the_last_block_is_searched_only_if_it_is_named(study, rule, layers):
+    assert study.design(grid={"layers": rule}).layers == layers
+
+
+def test_pieces_of_a_word_are_labelled_as_pieces(study):
+    probes = [
+        {"word": "salt bread", "variants": [" salt", " bread"]},
+        {"word": "deathly", "token_ids": encode(" death")},
+        {"word": "honest", "variants": [" honest", " no"]},
+        {"word": "7", "variants": [" seven"]},
+    ]
+    labels = ["salt or bread (for salt bread)", "death (for deathly)", "honest", "7"]
+    assert list(best_ranks(study.search(probes={"a": probes})).probe.unique()) == labels
+    with pytest.raises(InputError, match="not one token") as caught:
+        study.design(probes={"a": ["salt bread"]})
+    assert "variants" not in str(caught.value)
 
 
 def test_variants(study):

@@ -72,8 +72,9 @@ class Contrast(BaseModel):
 
 class Probe(BaseModel):
     lexicon: str
-    word: str
+    word: str  # its label in every table and figure
     ids: list[int]
+    meant: str | None = None  # the researcher's word, if the label had to name its pieces instead
     pairs: list[str] | None = None  # None: scored in every pair
     echo: list[str] = []  # where the input says it: prompt, template, word piece
 

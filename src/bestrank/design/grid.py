@@ -10,8 +10,11 @@ from bestrank.errors import InputError
 
 def resolve_layers(rule: str | list[int], n_layers: int) -> list[int]:
     if isinstance(rule, str):
+        # The last block's output is the model's own, so no rule lets a lens take credit for it.
+        if n_layers == 1:
+            raise InputError("grid.layers: this model's one block is its output. To read that, write [0].")
         first = n_layers // 3
-        return list(range(n_layers) if rule == "all" else range(first, max(2 * n_layers // 3, first + 1)))
+        return list(range(n_layers - 1) if rule == "all" else range(first, max(2 * n_layers // 3, first + 1)))
     if rule[-1] >= n_layers:
         raise InputError(f"grid.layers: the model has no layer {rule[-1]}. Choose from 0 to {n_layers - 1}.")
     return rule

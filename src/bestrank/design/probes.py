@@ -31,7 +31,7 @@ def resolve_probes(
             if twin := next((seen[key] for key in keys if key in seen), None):
                 raise InputError(f"'{spec.word}' repeats '{twin}', and would count twice. Remove one.")
             seen |= dict.fromkeys(keys, spec.word)
-            probes.append(Probe(lexicon=name, word=spec.word, ids=ids, pairs=own))
+            probes.append(_labelled(Probe(lexicon=name, word=spec.word, ids=ids, pairs=own), vocabulary))
         except InputError as error:
             problems.append(f"probes.{name}: {error}")
 
@@ -48,8 +48,8 @@ def _token_ids(spec: ProbeSpec, params: Params, vocabulary: Vocabulary, vocab_si
     def too_long(text: str) -> InputError:
         pieces = " + ".join(map(vocabulary.label, vocabulary.encode(text)))
         return InputError(
-            f"'{text.strip()}' is not one token ({pieces}), and a first piece is not the word. "
-            "Choose a synonym, or give single tokens as {word: ..., variants: [...]}."
+            f"'{text.strip()}' is not one token ({pieces}), and no piece of it is the word. "
+            "Choose a synonym that is one token. A lens ranks tokens, so it cannot rank a phrase."
         )
 
     ids = list(spec.token_ids)
@@ -67,8 +67,19 @@ def _token_ids(spec: ProbeSpec, params: Params, vocabulary: Vocabulary, vocab_si
     return sorted(set(ids))
 
 
+def _labelled(probe: Probe, vocabulary: Vocabulary) -> Probe:
+    """Ranks of "time" and "pressure" must not pass for ranks of "time pressure", nor "Mos" for "Moscow"."""
+    said = {(text := vocabulary.text([token]).strip()).casefold(): text for token in reversed(probe.ids)}
+    word = probe.word.casefold()
+    if word in said or not (" " in word or any(piece and piece in word for piece in said)):
+        return probe
+    pieces = sorted(said, key=lambda piece: (word.find(piece), piece))
+    label = f"{' or '.join(said[piece] for piece in pieces)} (for {probe.word})"
+    return probe.model_copy(update={"word": label, "meant": probe.word})
+
+
 def spellings(probe: Probe, vocabulary: Vocabulary) -> set[str]:
-    return {probe.word, *(vocabulary.text([token]).strip() for token in probe.ids)} - {""}
+    return {probe.meant or probe.word, *(vocabulary.text([token]).strip() for token in probe.ids)} - {""}
 
 
 def mark_echoes(
@@ -80,15 +91,15 @@ def mark_echoes(
     whole = [Passage(vocabulary.text(prompt.ids), prompt.ids, language) for prompt in prompts]
     allowed = {entry.casefold() for entry in params.echo_allowed}
     for probe in probes:
-        forms, kinds = spellings(probe, vocabulary), set()
+        word, forms, kinds = probe.meant or probe.word, spellings(probe, vocabulary), set()
         for prompt, own_text, whole_text in zip(prompts, own, whole, strict=True):
             if not probe.is_scored_in(prompt.pair):
                 continue
             if own_text.says(forms, probe.ids):
                 kinds.add("prompt")
-                if probe.word.casefold() not in allowed and probe.lexicon not in params.echo_allowed:
+                if word.casefold() not in allowed and probe.lexicon not in params.echo_allowed:
                     problems.append(
-                        f"probes.{probe.lexicon}: '{probe.word}' is an echo of pair '{prompt.pair}', arm "
+                        f"probes.{probe.lexicon}: '{word}' is an echo of pair '{prompt.pair}', arm "
                         f"'{prompt.arm}'. Reword that prompt, drop the probe, or list it under echo_allowed."
                     )
             elif whole_text.says(forms, probe.ids):
