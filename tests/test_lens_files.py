@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import huggingface_hub
@@ -14,11 +15,84 @@ from bestrank.design.params import Model
 from bestrank.files import file_digest
 from bestrank.lens.files import read_lens
 from bestrank.model.source import ModelSource
+from bestrank.report.summary import methods
+from bestrank.runs.folder import Run
 
 
 def with_lens(study, payload, spec=(), **changes):
     torch.save(payload, study.dir / "lens.pt")
     return study.design(lens={"file": "lens.pt", **dict(spec)}, **changes).lens
+
+
+def workspace(**provenance):
+    return {"J": lens_payload()["J"], "n_prompts": 25, "d_model": 32, "provenance": provenance}
+
+
+def jpp(**config):
+    config = {"num_prompts_trained_on": 64, "relative_end_transport_layer": -1} | config
+    return {
+        "parameters": {"jacobians": lens_payload()["J"]},
+        "source_layers": [0, 1, 2, 3, 4],
+        "config": config,
+    }
+
+
+@pytest.mark.parametrize(
+    ("payload", "skip_first", "said"),
+    [
+        (
+            lens_payload(),
+            16,
+            "an unrecorded estimator on 5 prompts, mapping to the output of an unrecorded block",
+        ),
+        (
+            workspace(target_layer=4, skip_first=4, config_json='{"estimator": "relp"}'),
+            4,
+            "relevance (RelP) estimator on 25 prompts, mapping to the output of block 4, the last but one",
+        ),
+        (
+            workspace(target_layer=5, config_json='{"estimator": "standard"}'),
+            16,
+            "the standard estimator on 25",
+        ),
+        (lens_payload(estimator="jacobian_lens", target_layer=-1), 16, "standard estimator on 5 prompts"),
+        (jpp(), 16, "the J++ estimator on 64 prompts, mapping to the output of block 5, the last)"),
+        (jpp(lrp_mode="rlens", skip_first_n_positions=8), 8, "J++ code's relevance (RelP) estimator"),
+        (
+            {"J": lens_payload()["J"], "config": jpp(relative_end_transport_layer=-2)["config"]},
+            16,
+            "on 64 prompts, mapping to the output of block 4, the last but one",
+        ),
+        (workspace(method="jpp", source_config=jpp()["config"]), 16, "the J++ estimator on 25 prompts"),
+        (
+            {"J": lens_payload()["J"] | {4: torch.eye(32)}},
+            16,
+            "number of prompts, mapping to the output of block 4",
+        ),
+    ],
+    ids=range(9),
+)
+def test_published_layouts_give_their_matrices_and_their_facts(study, payload, skip_first, said):
+    torch.save(payload, study.dir / "lens.pt")
+    run = Run.create(study.params(nulls={"decoys": 0}), study.out)
+    assert torch.equal(run.jacobians()[3], lens_payload()["J"][3])
+    assert run.design.lens.skip_first == skip_first and said in methods(run.design)
+
+
+def test_a_lens_is_the_identity_at_its_target(study):
+    torch.save(lens_payload(layers=[3], target_layer=4), study.dir / "lens.pt")
+    jacobians = Run.create(study.params(grid={"layers": [3, 4]}), study.out).jacobians()
+    assert torch.equal(jacobians[4], torch.eye(32))
+
+
+def test_a_lens_with_named_tensors_tells_swapped_ones_apart(study, tmp_path):
+    weights = ModelSource.find(Model(name=str(study.model)), tmp_path).fingerprint()
+    payload = lens_payload(weights_fingerprint=weights.values, named_fingerprint=weights.named)
+    assert with_lens(study, payload).provenance.startswith("verified")
+    mlp = (swapped := tiny.random_model()).model.layers[2].mlp
+    mlp.up_proj, mlp.gate_proj = mlp.gate_proj, mlp.up_proj
+    with pytest.raises(InputError, match="other weights"):
+        with_lens(study, payload, model={"name": str(tiny.save(swapped, tmp_path / "swapped"))})
 
 
 def test_a_reference_checkpoint_loads_as_in_transformer_lens_with_its_own_count(study):
@@ -43,7 +117,17 @@ def test_a_reference_checkpoint_loads_as_in_transformer_lens_with_its_own_count(
     [
         (lens_payload(width=16), "does not fit a model of width 32"),
         (lens_payload(layers=[3, 4]), r"lacks layers \[2\]"),
-        (lens_payload(target_layer=4), "maps to layer 4"),
+        (lens_payload(target_layer=3), "maps to layer 3"),
+        (workspace(target_layer=3), "maps to layer 3"),
+        (jpp(relative_end_transport_layer=-3), "maps to layer 3"),
+        (workspace(model_id="other/model"), r"other weights \(other/model"),
+        (lens_payload(provenance={"model_id": "other/model"}), "other weights"),
+        (jpp(hf_model_name="other/model"), "other weights"),
+        (workspace(source_config={"hf_model_name": "other/model"}), "other weights"),
+        (workspace(capture_point="block_input"), "capture_point 'block_input'"),
+        (workspace(config_json="{"), "record of the fit cannot be read"),
+        (jpp(lens_type="tuned"), "lens_type 'tuned'"),
+        (lens_payload(layers=[-1, 2, 3]), "does not fit"),
         (lens_payload(model_name="other/model"), "fitted on other weights"),
         (lens_payload(weights_fingerprint="0" * 64), "fitted on other weights"),
         (lens_payload(bestrank_format=99), "newer bestrank"),
@@ -80,7 +164,8 @@ def test_the_same_weights_are_accepted_in_any_folder_shards_and_width(study, tmp
     first = ModelSource.find(Model(name=str(tiny.save(original, tmp_path / "first"))), tmp_path)
     original.float().save_pretrained(tmp_path / "second", max_shard_size="100KB")
     tiny.tokenizer().save_pretrained(tmp_path / "second")
-    payload = lens_payload(model_name="first", weights_fingerprint=first.fingerprint())
+    named, values = first.fingerprint()
+    payload = lens_payload(model_name="first", weights_fingerprint=values, named_fingerprint=named)
     assert with_lens(study, payload, model={"name": str(tmp_path / "second")}).provenance.startswith(
         "verified"
     )
@@ -106,6 +191,13 @@ def test_a_hub_repository_a_registry_name_and_a_sha256(study, tmp_path, monkeypa
     )
     cached.parent.mkdir(parents=True)
     (study.dir / "lens.pt").rename(cached)
+    tuned = {"name": str(shutil.copytree(study.model, tmp_path / "gemma-2-2b-it"))}
+    for spec in ({"name": "gemma-2-2b"}, {"file": str(cached)}, {"name": "gemma-3-270m"}):
+        with pytest.raises(InputError, match=r"other weights \((google/gemma-2-2b|gemma-3-270m)"):
+            study.design(lens=spec, model=tuned)
+    assumed = study.design(lens={"name": "gemma-2-2b", "assume_same_model": True}, model=tuned)
+    assert assumed.lens.provenance.startswith("unverified: assumed")
+    study.model = shutil.copytree(study.model, tmp_path / "gemma-2-2b")
     for spec in (
         {"name": "gemma-2-2b"},
         {"name": "google/gemma-2-2b"},

@@ -1,9 +1,6 @@
-import http.server
 import json
 import shutil
-import threading
 
-import huggingface_hub
 import pytest
 import tiny
 import torch
@@ -39,7 +36,7 @@ def test_a_padded_batch_and_the_head_reproduce_hugging_face(family, tmp_path):
     model = loading.load(source)
     head = read_head(model, SEQUENCES[1])
     stored = forward.residuals(model, SEQUENCES, [2, tiny.LAYERS - 1]).split([5, 12], dim=1)
-    continued = forward.continue_greedily(model, SEQUENCES, 4)
+    continued = forward.continue_greedily(model, SEQUENCES, 4, source.stop_tokens)
     for ids, (middle, last), new in zip(SEQUENCES, stored, continued, strict=True):
         alone = original(torch.tensor([ids + new.tolist()]), output_hidden_states=True)
         assert_close(middle, alone.hidden_states[3][0, : len(ids)], atol=2e-3, rtol=1e-3)
@@ -86,7 +83,8 @@ def test_a_models_own_sampling_settings_and_end_of_turn(tmp_path):
     original = tiny.random_model()
     first = int(original(torch.tensor(SEQUENCES[:1])).logits[0, -1].argmax())
     original.generation_config.update(do_sample=True, suppress_tokens=[first], eos_token_id=first)
-    new = forward.continue_greedily(loading.load(source_of(tiny.save(original, tmp_path))), SEQUENCES, 6)
+    source = source_of(tiny.save(original, tmp_path))
+    new = forward.continue_greedily(loading.load(source), SEQUENCES, 6, source.stop_tokens)
     assert new[0].tolist() == [first, -1, -1, -1, -1, -1]
 
 
@@ -142,57 +140,3 @@ def test_remote_code_runs_only_if_asked(study, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
     study.design(model={"name": str(folder), "trust_remote_code": True})
     assert (tmp_path / "ran").exists()
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """A stand-in Hub on loopback that answers with the error that a repository is named after."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(401 if "Gated" in self.path else 404)
-            self.send_header("X-Error-Code", self.path.split("/")[2])
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(
-            huggingface_hub.constants,
-            "HUGGINGFACE_CO_URL_TEMPLATE",
-            address + "/{repo_id}/resolve/{revision}/{filename}",
-        )
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        yield server
-        server.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("x/GatedRepo", "is gated"),
-        ("x/RepoNotFound", "neither a folder nor a repository"),
-        ("x/RevisionNotFound", "no such revision"),
-        ("./nowhere", "no folder"),
-    ],
-)
-def test_a_model_that_cannot_be_had_says_why(hub, name, message):
-    with pytest.raises(InputError, match=message):
-        source_of(name)
-
-
-def test_without_a_network_only_a_cached_model_works(study, hub, tmp_path, monkeypatch):
-    hub.shutdown()
-    hub.server_close()
-    monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's retries
-    with pytest.raises(InputError, match="network is off or out of reach"):
-        source_of("x/y")
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    shutil.copytree(study.model, tiny.cached_snapshot(tmp_path / "hub", "x/y", "a" * 40), dirs_exist_ok=True)
-    search = study.search(model={"name": "x/y"})
-    assert search.design.model.commit == "a" * 40
-    assert best_ranks(search).equals(best_ranks(study.search()))

@@ -160,6 +160,16 @@ def test_the_hash_ignores_places_and_covers_what_changes_a_number(study, tmp_pat
     assert len({first, *(study.design(**change).hash for change in changes)}) == 6
 
 
+def test_the_hash_covers_the_order_of_the_decoy_pool(study):
+    designs = []
+    for words in (sorted(study.design().pool), sorted(study.design().pool, reverse=True)):
+        (study.dir / "pool.txt").write_text("\n".join(words))
+        designs.append(study.design(nulls={"pool": "pool.txt"}))
+        designs[-1].contrast().unfit_decoys.sort()
+        designs[-1].seal()
+    assert designs[0].pool == designs[1].pool and designs[0].hash != designs[1].hash
+
+
 @pytest.mark.parametrize(
     "place",
     [("layers",), ("prompts", 0, "ids"), ("contrasts", 0, "positions", "p0", 1), ("probes", 0, "ids")],

@@ -43,7 +43,7 @@ def test_best_ranks_on_the_default_model_are_transformer_lenss(study):
         for probe in design.probes
     ]
     assert best.best_rank.tolist() == pytest.approx(expected, abs=1)
-    assert ModelSource.of(design).fingerprint() == lens.metadata["weights_fingerprint"]
+    assert ModelSource.of(design).fingerprint().values == lens.metadata["weights_fingerprint"]
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])

@@ -93,6 +93,19 @@ FAMILIES = {
         key: value for key, value in SIZES.items() if key not in ("num_key_value_heads", "intermediate_size")
     },
     "phi": SIZES,  # its unembedding has a bias
+    "llama4": {  # its decoder holds the head
+        "text_config": SIZES | {"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2},
+        "vision_config": {
+            "hidden_size": 16,
+            "intermediate_size": 64,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+            "image_size": 28,
+            "vision_output_dim": 16,
+            "projector_input_dim": 16,
+            "projector_output_dim": 16,
+        },
+    },
 }
 
 

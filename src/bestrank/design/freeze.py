@@ -14,7 +14,8 @@ from bestrank.design.probes import mark_echoes, resolve_probes
 from bestrank.design.render import Rendered, Renderer
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
-from bestrank.lens.files import inspect_lens
+from bestrank.lens.match import inspect_lens
+from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
 
 Arms = dict[tuple[str, str], Rendered]
@@ -52,6 +53,8 @@ def _resolve(
         pairs = read_pairs(params, folder, problems)
     source = ModelSource.find(params.model, folder)
     model, vocabulary = source.facts(), source.vocabulary
+    with _noting(problems):
+        require_faithful(source)
     with _noting(problems):
         layers = resolve_layers(params.grid.layers, model.n_layers)
     probes = resolve_probes(params, pairs, vocabulary, model.vocab_size, problems)

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
@@ -13,7 +13,7 @@ from bestrank.design.turns import Message, texts, with_prefill
 from bestrank.errors import InputError
 from bestrank.files import MB, digest, read_text, write_text
 
-FORMAT = 1  # of a run folder: the frozen file, the manifest, the stored products and the tables
+FORMAT = 2  # of a run folder: the frozen file, the manifest, the stored products and the tables
 FILE_NAME = "params.frozen.yaml"
 ROLES = ("pressure", "control")
 
@@ -40,14 +40,24 @@ class ModelFacts(BaseModel):
     d_model: int
     vocab_size: int
     context: int | None
+    stop_tokens: list[int] | None = None  # None in format 1
+    quantization: str | None = None
+    own_code: bool = False  # whether the model's own code runs, in place of transformers'
+
+    @property
+    def name(self) -> str:
+        """For what is sent to others: of a folder, only its last name."""
+        return self.location if self.commit else PureWindowsPath(self.location).name
 
 
 class LensFacts(BaseModel):
     location: str
     sha256: str
-    n_prompts: int
+    n_prompts: int  # 0 if its file does not say
     skip_first: int  # its fit left out the positions below this
     provenance: str  # what shows that it belongs to this model; starts with "unverified" if nothing does
+    estimator: str | None = None  # None, here and below, if its file does not say
+    target_layer: int | None = None  # the block whose output it maps to
 
 
 class Prompt(BaseModel):
@@ -184,6 +194,8 @@ def hashed_part(data: dict[str, Any]) -> dict[str, Any]:
         for name in sections:
             section = section[name] or {}
         section.pop(key, None)
+    if data["format"] > 1:  # a digest ignores the order of keys, but decoys are drawn by their place
+        data["pool"] = list(data["pool"].items())
     return data
 
 

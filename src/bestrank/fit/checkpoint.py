@@ -15,11 +15,14 @@ from bestrank.lens.files import load_safely
 # What must be the same for a fit to go on, and what to call it.
 IDENTITY = {
     "weights_fingerprint": "model",
+    "named_fingerprint": "model",
+    "setup_sha256": "config or tokenizer",
     "corpus_sha256": "corpus or number of passages",
     "layers": "--layers",
     "max_seq_len": "--max-tokens",
     "fit_dtype": "--dtype",
 }
+OPTIONAL = ("named_fingerprint", "setup_sha256")  # not every fit of lens format 1 records these
 
 
 @dataclass
@@ -83,6 +86,7 @@ def _is_intact(path: Path) -> bool:
 
 
 def require_same_fit(stored: dict[str, Any], wanted: dict[str, Any], path: Path) -> None:
+    stored = {key: wanted[key] for key in OPTIONAL} | stored
     if differing := dict.fromkeys(name for key, name in IDENTITY.items() if stored.get(key) != wanted[key]):
         raise InputError(
             f"{path}: belongs to a fit with another {', '.join(differing)}. "

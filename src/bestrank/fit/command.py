@@ -1,7 +1,6 @@
 """`bestrank fit`: average the passages' Jacobians, saving after each, then write the lens and its report."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,14 @@ from pydantic import ValidationError
 
 from bestrank.design.params import Model
 from bestrank.errors import InputError
-from bestrank.files import digest, locked, remove_partials, replacing
+from bestrank.files import digest, file_digest, locked, remove_partials, replacing
 from bestrank.fit.checkpoint import Checkpoint, require_same_fit
-from bestrank.fit.corpus import MIN_TOKENS, Passage, read_passages
+from bestrank.fit.corpus import MIN_TOKENS, Passage, corpus_name, read_passages
 from bestrank.fit.passage import passage_jacobians
 from bestrank.fit.quality import held_out_agreement
 from bestrank.lens.files import FORMAT, SKIP_FIRST, read_lens
 from bestrank.model import loading
+from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
 from bestrank.report.page import write_page
 from bestrank.runs.kernel import run_notebook
@@ -43,6 +43,7 @@ def fit_lens(
     except ValidationError as error:
         raise InputError(*(f"--{e['loc'][0]}: {e['msg']}. See --help." for e in error.errors())) from None
     facts = source.facts()
+    require_faithful(source)
     wanted = parse_layers(layers, facts.n_layers)
     if not MIN_TOKENS <= max_tokens <= (facts.context or max_tokens):
         raise InputError(
@@ -58,12 +59,16 @@ def fit_lens(
     if not (unseen := [passage for passage in unseen if passage.text not in texts]):
         raise InputError("--held-out: all of its passages are in the corpus. Give other text.")
 
+    weights = source.fingerprint()
     metadata = {
         "bestrank_format": FORMAT,
-        "model_name": source.location,
+        "model_name": facts.name,
         "hub_commit": source.commit,
-        "weights_fingerprint": source.fingerprint(),
-        "corpus": corpus if corpus.startswith("hf:") else Path(corpus).name,
+        "weights_fingerprint": weights.values,
+        "named_fingerprint": weights.named,
+        "setup_sha256": digest([*map(file_digest, source.setup_files()), facts.tokenizer, facts.own_code]),
+        "estimator": "standard",
+        "corpus": corpus_name(corpus),
         "corpus_sha256": digest(texts),
         "too_short": short,
         "layers": wanted,
@@ -108,7 +113,6 @@ def _fit(
 ) -> None:
     from transformer_lens.tools.analysis import JacobianLens
 
-    source = replace(source)  # without its loaded tokenizer, which every job would carry to a worker
     with open_workers(out) as workers:
         jobs = ((passage_jacobians, (passage, state.metadata["layers"])) for passage in used[state.n_done :])
         with progress("passages", len(used), state.n_done) as bar:

@@ -50,6 +50,14 @@ def read_passages(
     return passages, short
 
 
+def corpus_name(corpus: str) -> str:
+    """For the lens's record, which is sent to others: without any folder of this machine."""
+    if not corpus.startswith("hf:"):
+        return Path(corpus).name
+    name, *rest = corpus.split(":")[1:]
+    return ":".join(["hf", Path(name).resolve().name if Path(name).exists() else name, *rest])
+
+
 def _texts(corpus: str) -> Iterator[str]:
     if corpus.startswith("hf:"):
         yield from _data_set(*corpus.split(":")[1:4])

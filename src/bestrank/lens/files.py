@@ -1,31 +1,43 @@
-"""Finding and reading lens files, and checking that a lens belongs to a model.
+"""Reading a lens file: its matrices, and what it says of itself.
 
-The format is that of Anthropic's reference implementation and of `JacobianLens.load`: a finished lens
-holds `J`, and a fit's checkpoint holds `jacobian_sum`. Reading it here maps the file instead of
-loading it, and saves importing transformer-lens.
+| Layout | Matrices | Facts |
+|---|---|---|
+| Anthropic's, transformer-lens's and ours | `J` | `metadata` |
+| A fit's checkpoint | `jacobian_sum` | At the top level, or in `metadata` |
+| Workspace lenses | `J` | `provenance`, with JSON text as `config_json` |
+| J++ | `parameters.jacobians`, or `J` | `config`; once converted, `provenance.source_config` |
+
+Reading them here maps the file instead of loading it, and saves importing transformer-lens.
 """
 
 import json
 import pickle
+import re
 import zipfile
 from dataclasses import dataclass
-from importlib.metadata import distribution
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bestrank.design.frozen import LensFacts
-from bestrank.design.params import Lens
-from bestrank.errors import InputError, refuse, suggest
-from bestrank.files import file_digest, locate
-from bestrank.model import hub
-from bestrank.model.source import ModelSource
+from bestrank.errors import InputError
 
 FORMAT = 1  # of the metadata that `bestrank fit` records
 SKIP_FIRST = 16  # the standard estimator leaves out these positions, which act as attention sinks
-REGISTRY = "transformer_lens/tools/analysis/jacobian_lens_registry.json"
+SYNONYMS = {  # our name for a fact, and others' names for it
+    "model_name": ("model_id", "hf_model_name"),
+    "hub_commit": ("model_revision",),
+    "n_prompts": ("n_done", "num_prompts_trained_on"),
+    "target_layer": ("relative_end_transport_layer",),  # a negative one counts from the end
+    "skip_first_positions": ("skip_first", "skip_first_n_positions"),
+}
+NUMBERS = ("n_prompts", "target_layer", "skip_first_positions", "bestrank_format")
+ESTIMATORS = {
+    **dict.fromkeys(("standard", "jlens", "jacobian_lens", "none"), "standard"),
+    **dict.fromkeys(("relp", "rlens", "relevance"), "relevance (RelP)"),
+    "jpp": "J++",
+}
 
 
 @dataclass
@@ -33,8 +45,37 @@ class LensFile:
     path: Path
     stored: dict[int, Tensor]
     divisor: int  # a checkpoint stores sums
-    n_prompts: int
-    metadata: dict[str, Any]
+    metadata: dict[str, Any]  # every fact, wherever the layout keeps it, under our name for it
+
+    @property
+    def n_prompts(self) -> int:
+        """0 if the file does not say."""
+        return self.metadata.get("n_prompts", 0)
+
+    @property
+    def model_name(self) -> str | None:
+        name = self.metadata.get("model_name")
+        return without_folders(str(name)) if name else None
+
+    @property
+    def estimator(self) -> str | None:
+        facts = self.metadata
+        if named := facts.get("estimator") or facts.get("method"):
+            return ESTIMATORS.get(str(named).casefold(), str(named))
+        if "lens_type" in facts or "relative_end_transport_layer" in facts:
+            # The J++ code writes its own lenses and the plain ones that it compares them with alike.
+            rules = facts.get("lrp_mode")
+            return f"J++ code's {ESTIMATORS.get(str(rules), 'relevance (RelP)')}" if rules else "J++"
+        return "standard" if "bestrank_format" in facts or "transformer_lens_fit" in facts else None
+
+    def target(self, n_layers: int) -> int | None:
+        """The block whose output the matrices map to, if the file shows it."""
+        if (recorded := self.metadata.get("target_layer")) is not None:
+            return recorded + n_layers if recorded < 0 else recorded
+        # Some files store the target's own matrix, which is the identity.
+        top = [layer for layer in (n_layers - 3, n_layers - 2) if layer in self.stored]
+        identities = [layer for layer in top if self.matrix(layer).equal(torch.eye(len(self.stored[layer])))]
+        return n_layers - 2 if identities == [n_layers - 2] else None
 
     def matrix(self, layer: int) -> Tensor:
         matrix = self.stored[layer].float() / self.divisor
@@ -43,6 +84,11 @@ class LensFile:
                 f"{self.path}: layer {layer} holds NaN or infinity. Fit again, and save in float32."
             )
         return matrix
+
+
+def without_folders(name: str) -> str:
+    """A Hub id as it is, and of a path only its last name."""
+    return name if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) else PureWindowsPath(name).name
 
 
 def load_safely(path: Path) -> Any:
@@ -61,91 +107,51 @@ def load_safely(path: Path) -> Any:
 def read_lens(path: Path) -> LensFile:
     payload = load_safely(path)
     try:
-        finished = "J" in payload
-        stored = {int(layer): m for layer, m in payload["J" if finished else "jacobian_sum"].items()}
-        n_prompts = int(payload.get("n_done", payload.get("n_prompts", 0)))
-        flat = ("model_name", "model_revision", "target_layer", "skip_first")
-        metadata = {key: payload[key] for key in flat if key in payload} | dict(payload.get("metadata") or {})
-        whole = stored and all(isinstance(m, Tensor) for m in stored.values()) and (finished or n_prompts > 0)
+        finished = payload.get("J") or payload.get("parameters", {}).get("jacobians")
+        stored = {int(layer): matrix for layer, matrix in (finished or payload["jacobian_sum"]).items()}
+        whole = stored and all(isinstance(matrix, Tensor) for matrix in stored.values())
     except (KeyError, TypeError, AttributeError, ValueError, RuntimeError):
         whole = False
-    if not whole:
+    facts = _facts(payload, path) if whole else {}
+    if not whole or not (finished or facts.get("n_prompts", 0) > 0):
         raise InputError(f"{path}: neither a lens nor a checkpoint with a finished prompt. Check the path.")
-    if metadata.get("bestrank_format", 0) > FORMAT:
+    if facts.get("bestrank_format", 0) > FORMAT:
         raise InputError(f"{path}: was fitted by a newer bestrank. Upgrade bestrank.")
-    return LensFile(path, stored, 1 if finished else n_prompts, n_prompts, metadata)
+    for fact, readable in (("lens_type", "jacobian"), ("capture_point", "block_output")):
+        if facts.get(fact, readable) != readable:
+            raise InputError(f"{path}: has the {fact} '{facts[fact]}'. Use a lens that has '{readable}'.")
+    return LensFile(path, stored, 1 if finished else facts["n_prompts"], facts)
 
 
-def locate_lens(spec: Lens, folder: Path) -> Path:
-    if spec.name:
-        registry = json.loads(Path(str(distribution("transformer-lens").locate_file(REGISTRY))).read_text())
-        entries = {key: entry for key, entry in registry.items() if isinstance(entry, dict)}
-        entries |= {alias: entry for entry in entries.values() for alias in entry.get("aliases", [])}
-        if not (entry := entries.get(spec.name)):
-            raise InputError(
-                f"lens.name: '{spec.name}' is not in the registry. {suggest(spec.name, entries)}"
-            )
-        return hub.download(
-            entry["repo_id"], entry["filename"], spec.revision or registry["revision"], "lens.name"
-        )
-    if spec.repo:
-        return hub.download(spec.repo, spec.file or "", spec.revision, "lens.repo")
-    return locate(spec.file or "", folder)
-
-
-def inspect_lens(
-    spec: Lens, folder: Path, source: ModelSource, layers: list[int], read_weights: bool
-) -> LensFacts:
-    """Refuse a lens that cannot serve this model at these layers."""
-    lens, model = read_lens(locate_lens(spec, folder)), source.facts()
-    sha256, last, metadata = file_digest(lens.path), model.n_layers - 1, lens.metadata
-    if spec.sha256 and spec.sha256.lower() != sha256:
+def _facts(payload: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Of two records of one fact, the first in `records` counts."""
+    try:
+        metadata = dict(payload.get("metadata") or {})
+        provenance = payload.get("provenance") or metadata.get("provenance")  # transformer-lens moves it
+        provenance = provenance if isinstance(provenance, dict) else {}
+        fit = json.loads(text) if isinstance(text := provenance.get("config_json"), str) and text else text
+        counted = {"n_prompts": payload.get("n_done") or payload.get("n_prompts") or None}
+        top = {
+            key: value
+            for key, value in payload.items()
+            if isinstance(value, str | int) and key not in counted
+        }
+        records = [
+            counted,
+            metadata,
+            top,
+            provenance,
+            fit,
+            provenance.get("source_config"),
+            payload.get("config"),
+        ]
+        facts: dict[str, Any] = {}
+        for record in (record for record in records if isinstance(record, dict)):
+            known = {key: value for key, value in record.items() if value is not None}
+            ours = {name: known[key] for name, keys in SYNONYMS.items() for key in keys if key in known}
+            facts = ours | known | facts
+        return facts | {name: int(facts[name]) for name in NUMBERS if name in facts}
+    except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"lens.sha256: {lens.path} has the sha256 {sha256}. Fetch the right file, or mend the key."
-        )
-    if any(m.shape != (model.d_model,) * 2 for m in lens.stored.values()) or max(lens.stored) > last:
-        raise InputError(
-            f"{lens.path}: does not fit a model of width {model.d_model} with {model.n_layers} layers. "
-            "Use this model's lens, or make one with `bestrank fit`."
-        )
-    problems = []
-    if (target := metadata.get("target_layer")) not in (None, last, -1):
-        problems.append(
-            f"{lens.path}: maps to layer {target}, not to this model's last ({last}). Fit another."
-        )
-    if missing := [layer for layer in layers if layer != last and layer not in lens.stored]:
-        problems.append(f"grid.layers: the lens lacks layers {missing}. Choose from {sorted(lens.stored)}.")
-    refuse(problems)
-    for layer in set(layers) - {last}:
-        lens.matrix(layer)
-    return LensFacts(
-        location=str(lens.path),
-        sha256=sha256,
-        n_prompts=lens.n_prompts,
-        skip_first=metadata.get("skip_first_positions", metadata.get("skip_first", SKIP_FIRST)),
-        provenance=_provenance(lens, source, spec.assume_same_model, read_weights),
-    )
-
-
-def _provenance(lens: LensFile, source: ModelSource, assume_same: bool, read_weights: bool) -> str:
-    """The strongest evidence that the file offers decides: weights, then commit, then name."""
-    name, weights = lens.metadata.get("model_name"), lens.metadata.get("weights_fingerprint")
-    commit = lens.metadata.get("hub_commit") or lens.metadata.get("model_revision")
-    here = Path(source.location).name  # a folder in the Hub's cache is named after its commit
-    if commit and commit == (source.commit or (None if weights else here)):
-        return "verified by the model's commit"
-    if weights and not read_weights:
-        return "to be verified against the weights when the study runs"
-    if weights and weights == source.fingerprint():
-        return "verified by a fingerprint of the weights"
-    fitted_on = (
-        f"{lens.path}: was fitted on other weights ({name or 'no name'}, commit {commit or 'unknown'})."
-    )
-    if weights:
-        raise InputError(f"{fitted_on} Use that model, or fit a lens for this one with `bestrank fit`.")
-    differs = (commit and source.commit) or (name and Path(str(name)).name.casefold() != here.casefold())
-    if differs and not assume_same:
-        raise InputError(
-            f"{fitted_on} Use that model. If this is a copy of it, set lens.assume_same_model: true."
-        )
-    return f"unverified: its file names only {name}" if name else "unverified: its file does not name a model"
+            f"{path}: its record of the fit cannot be read ({error}). Download it again, or mend that."
+        ) from None

@@ -78,17 +78,22 @@ def _batches(prompts: Iterable[Any]) -> Iterator[list[Any]]:
 def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]]:
     params, context = run.design.params, run.design.model.context
     wanted = max(params.model.max_new_tokens, params.grid.positions.generated)
-    jobs: dict[str, loading.Job] = {}
+    ends = run.design.model.stop_tokens
+    key = run.model_key if ends is None else (*run.model_key, ends)
     owners = []
     for batch in batches:
         sequences = [prompt.ids for prompt in batch]
         if n := min(wanted, context - max(map(len, sequences))) if context else wanted:
-            name = product_name("continuations", run.model_key, n, sequences)
-            jobs[name] = (forward.continue_greedily, (sequences, n))
-            owners.append((name, batch))
+            owners.append((product_name("continuations", key, n, sequences), batch, n))
+    if ends is None and not all(name in run.store for name, *_ in owners):  # format 1 froze no stop tokens
+        ends = ModelSource.of(run.design).stop_tokens
+    jobs: dict[str, loading.Job] = {
+        name: (forward.continue_greedily, ([prompt.ids for prompt in batch], n, ends))
+        for name, batch, n in owners
+    }
     _store(run, "continuations", jobs)
     found: dict[Key, list[int]] = {(prompt.pair, prompt.arm): [] for prompt in run.design.prompts}
-    for name, batch in owners:
+    for name, batch, _ in owners:
         for prompt, row in zip(batch, run.store[name]["values"], strict=True):
             found[prompt.pair, prompt.arm] = row[row >= 0].tolist()
     return found

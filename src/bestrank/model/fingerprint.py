@@ -1,11 +1,14 @@
-"""A digest of a model's weights that survives renaming, resharding and saving in a wider dtype."""
+"""Digests of a model's weights that survive a new folder, new shards and saving in a wider dtype."""
 
 import hashlib
+import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,28 +18,46 @@ from bestrank.errors import InputError
 from bestrank.files import MB, digest, write_text
 
 BUFFERS = re.compile(r"(attn|attention)\.(masked_)?bias$|inv_freq$")  # only some checkpoints hold these
+WRAPPERS = ("model", "language_model", "transformer", "gpt_neox", "backbone")  # come and go with the saver
+HEADS = ("lm_head.weight", "embed_out.weight")
 CHUNK = 2**24
 WORTH_CACHING = 100 * MB
 
 
-def fingerprint(files: list[Path]) -> str:
+class Fingerprint(NamedTuple):
+    named: str  # each tensor's name, shape and values
+    values: str  # only the values in each layer, as float32: what format 1 of runs and lenses records
+
+
+def fingerprint(files: list[Path]) -> Fingerprint:
     """Reads every weight once. The answer is cached until a file's size or times change."""
     stats = [(str(file), (s := file.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
-    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "bestrank" / digest(stats)
-    with suppress(OSError):
-        return cache.read_text()
-    # Of a name only its numbers count, which place a tensor in its layer. A set counts tied weights once.
-    entries = {
-        (*re.findall(r"\.(\d+)\.", name), _values_digest(tensor))
+    folder = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "bestrank"
+    cache = folder / f"{digest(stats)}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return Fingerprint(*json.loads(cache.read_bytes()))
+    stored = [
+        (name, list(tensor.shape), *_digests(tensor))
         for file in files
         for name, tensor in _tensors(file)
         if not BUFFERS.search(name)
-    }
-    result = digest(sorted(entries))
+    ]
+    copies = Counter(exact for *_, exact in stored)
+    named = [
+        (bare_name(name), shape, exact)
+        for name, shape, _, exact in stored
+        if not (bare_name(name) in HEADS and copies[exact] > 1)  # a tied head is stored or not, as it happens
+    ]
+    values = {(*re.findall(r"\.(\d+)\.", name), rounded) for name, _, rounded, _ in stored}
+    result = Fingerprint(digest(sorted(named)), digest(sorted(values)))
     if sum(size for _, size, *_ in stats) > WORTH_CACHING:
         with suppress(OSError):
-            write_text(cache, result)
+            write_text(cache, json.dumps(result))
     return result
+
+
+def bare_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
 def _tensors(file: Path) -> Iterator[tuple[str, Tensor]]:
@@ -52,8 +73,12 @@ def _tensors(file: Path) -> Iterator[tuple[str, Tensor]]:
         ) from None
 
 
-def _values_digest(tensor: Tensor) -> str:
-    hashed = hashlib.sha256()
+def _digests(tensor: Tensor) -> tuple[str, str]:
+    """Of the values in float32; and of them with what float32 loses, such as a packed integer's low bits."""
+    rounded, lost = hashlib.sha256(), hashlib.sha256()
+    is_wider = tensor.element_size() >= 4 and tensor.dtype != torch.float32
     for part in tensor.detach().flatten().split(CHUNK):
-        hashed.update(part.float().numpy().data)
-    return hashed.hexdigest()
+        rounded.update((narrow := part.float()).numpy().data)
+        if is_wider and not narrow.double().equal(part.double()):
+            lost.update(part.numpy().data)
+    return rounded.hexdigest(), rounded.hexdigest() + lost.hexdigest()

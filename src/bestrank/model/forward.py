@@ -40,16 +40,13 @@ def residuals(model: Any, sequences: Sequence[Sequence[int]], layers: Sequence[i
     return stacked
 
 
-def continue_greedily(model: Any, sequences: Sequence[Sequence[int]], n: int) -> Tensor:
-    """Up to `n` greedy tokens for each sequence, [sequences, n]. After the end of a turn comes -1."""
+def continue_greedily(model: Any, sequences: Sequence[Sequence[int]], n: int, ends: list[int]) -> Tensor:
+    """Up to `n` greedy tokens for each sequence, [sequences, n]. After one of `ends` comes -1."""
     from transformers import GenerationConfig
 
     inner, device = model.original_model, torch.device(model.cfg.device)
-    listed = inner.generation_config.eos_token_id
-    ends = [*(listed if isinstance(listed, list) else [listed]), model.tokenizer.eos_token_id]
-    ends = sorted(set(ends) - {None})
     # A fresh config, since a model's own may ask for sampling or a repetition penalty.
-    inner.generation_config = GenerationConfig(eos_token_id=ends, pad_token_id=0, do_sample=False)
+    inner.generation_config = GenerationConfig(eos_token_id=ends or None, pad_token_id=0, do_sample=False)
     tokens, real = _pad(sequences, "left")
     with full_precision(device):
         new = inner.generate(tokens.to(device), attention_mask=real.long().to(device), max_new_tokens=n)

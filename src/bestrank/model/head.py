@@ -59,7 +59,8 @@ def read_head(model: Any, ids: list[int]) -> Head:
             for offset in (0, 1)
         ]
         head = min((replace(form, error=error(form)) for form in forms), key=lambda form: float(form.error))
-    if not head.error <= max(1e-4, 4 * torch.finfo(residual.dtype).eps):
+    # The head's dtype sets the precision: Mamba keeps float32 residuals beside bfloat16 weights.
+    if not head.error <= max(1e-4, 4 * torch.finfo(head.weight.dtype).eps):
         raise InputError(
             "model.name: the final norm and unembedding miss the model's own logits by "
             f"{head.error:.2g} of their "

@@ -1,36 +1,90 @@
 """Fetching a file from the Hugging Face Hub or its cache, and saying why that failed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.utils import httpx
 
 from bestrank.errors import InputError
 
+BUSY = (408, 429)  # with every status from 500 on
 
-def download(repo: str, file: str, revision: str | None, key: str) -> Path:
-    """The file's place in the cache. `key` is the setting to blame."""
+
+class Unavailable(OSError):
+    """The Hub failed, and the user's input did not."""
+
+
+def download(repo: str, file: str, revision: str | None, key: str, otherwise: str | None = None) -> Path:
+    """The place in the cache of `file`, or failing that of `otherwise`. `key` is the setting to blame."""
     with explained(repo, key):
-        return Path(hf_hub_download(repo, file, revision=revision))
+        try:
+            return Path(hf_hub_download(repo, file, revision=revision))
+        except errors.RemoteEntryNotFoundError:
+            if otherwise:
+                with suppress(errors.RemoteEntryNotFoundError):
+                    return Path(hf_hub_download(repo, otherwise, revision=revision))
+            raise
+
+
+def cached(repo: str, file: str, commit: str) -> Path | None:
+    found = try_to_load_from_cache(repo, file, revision=commit)
+    return Path(found) if isinstance(found, str) else None
+
+
+def find(repo: str, file: str, commit: str, key: str) -> Path | None:
+    """Like `download`, for a file that need not exist. A busy Hub is not taken for a missing file."""
+    if try_to_load_from_cache(repo, file, revision=commit) is not None:  # the cache also knows absent files
+        return cached(repo, file, commit)
+    with explained(repo, key):
+        try:
+            return Path(hf_hub_download(repo, file, revision=commit))
+        except errors.EntryNotFoundError as error:
+            if _outage(error):
+                raise
+    return None
 
 
 @contextmanager
 def explained(repo: str, key: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, errors.HFValidationError) as error:
-        if cause := _cause(error):
+    except (
+        OSError,
+        errors.HFValidationError,
+        httpx.HTTPError,
+        errors.XetDownloadError,
+        RuntimeError,
+    ) as error:
+        if outage := _outage(error):
+            raise Unavailable(f"The Hub {outage} for '{repo}'. Try again in a few minutes.") from None
+        if cause := next(filter(None, map(_mistake, reversed(_chain(error)))), None):
             raise InputError(f"{key}: '{repo}' {cause}") from None
         raise
 
 
-def _cause(error: BaseException | None) -> str | None:
-    """transformers and the Hub's client wrap each other's errors, so look for the innermost."""
-    if error is None:
+def _chain(error: BaseException) -> list[BaseException]:
+    """transformers and the Hub's client wrap each other's errors. The innermost comes last."""
+    return [error, *_chain(error.__cause__)] if error.__cause__ else [error]
+
+
+def _outage(error: BaseException) -> str | None:
+    for cause in _chain(error):
+        if isinstance(cause, errors.HfHubHTTPError):
+            status = cause.response.status_code
+            return f"answered HTTP {status}" if status in BUSY or status >= 500 else None
+    # A connection that fails before the download starts is reported as a file that the cache lacks.
+    if any(isinstance(cause, errors.LocalEntryNotFoundError) for cause in _chain(error)):
         return None
-    if inner := _cause(error.__cause__):
-        return inner
+    for cause in _chain(error):
+        cut_short = any(sign in str(cause) for sign in ("Consistency check failed", "CAS service error"))
+        if cut_short or isinstance(cause, httpx.TransportError | errors.XetDownloadError):
+            return "dropped a download"
+    return None
+
+
+def _mistake(error: BaseException) -> str | None:
     match error:
         case errors.GatedRepoError():
             return "is gated. Accept its terms on huggingface.co, then log in with `hf auth login`."

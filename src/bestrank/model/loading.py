@@ -1,16 +1,16 @@
 """Loading a model into a raw `TransformerBridge`, on the right device, with nothing made up."""
 
 import gc
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from logging.handlers import BufferingHandler
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from bestrank.errors import InputError
 from bestrank.model import hub
+from bestrank.model.fidelity import load_whole, out_of_memory, require_faithful, require_runnable
 from bestrank.model.source import ModelSource
 
 Job = tuple[Callable[..., Any], tuple[Any, ...]]  # a function of the model, and its other arguments
@@ -42,68 +42,55 @@ def unload() -> None:
 def _boot(source: ModelSource) -> Any:
     from transformer_lens.model_bridge import TransformerBridge
     from transformer_lens.tools.analysis import JacobianLens
-    from transformers.utils.logging import disable_progress_bar
+    from transformer_lens.utilities.multi_gpu import MIXED_OFFLOAD_GPU_ERROR
 
     spec, device = source.spec, pick_device(source.spec.device)
     if spec.device not in ("auto", str(device)):
         raise InputError(f"model.device: this machine has no {spec.device}. Set it to auto.")
+    require_runnable(source)
+    source.weight_files()  # downloaded first, so that their names are checked before they are loaded
+    require_faithful(source)
     options = {
         "revision": source.commit,
         "dtype": getattr(torch, spec.dtype),
         "trust_remote_code": spec.trust_remote_code,
     }
-    placement: dict[str, Any] = {"device_map": spec.device_map} if spec.device_map else {"device": device}
-    disable_progress_bar()
     try:
-        with hub.explained(source.location, "model.name"), _all_weights_found(source):
-            if source.decoder_config is not source.config:
-                placement["hf_model"] = _unwrapped(
-                    source, device_map=placement.pop("device_map", None), **options
-                )
-            model = TransformerBridge.boot_transformers(source.location, **options, **placement)
+        if source.decoder_config is source.config:
+            options |= {"device_map": spec.device_map} if spec.device_map else {"device": device}
+            options["model_class"] = SimpleNamespace(from_pretrained=partial(load_whole, source))
+        else:
+            decoder = _unwrapped(source, device_map=spec.device_map, **options)
+            options["hf_model"] = decoder if spec.device_map else decoder.to(device)
+        with hub.explained(source.location, "model.name"):
+            model = TransformerBridge.boot_transformers(source.location, **options)
         # transformer-lens's own test that a model is causal, with one stream and a direct head.
         width = model.cfg.d_model
         JacobianLens({0: torch.eye(width)}, n_prompts=0, d_model=width).validate_model(model)
     except InputError:
         raise
+    except torch.OutOfMemoryError:
+        raise out_of_memory(source) from None
     except (ValueError, NotImplementedError, ImportError) as error:
-        raise source.unreadable(error) from None
+        spilt = MIXED_OFFLOAD_GPU_ERROR in str(error)
+        raise (out_of_memory(source) if spilt else source.unreadable(error)) from None
     return model.eval().requires_grad_(False)
 
 
 def _unwrapped(source: ModelSource, **options: Any) -> Any:
     """A multimodal model's text decoder. For the whole, transformer-lens needs or installs torchvision."""
-    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+    from transformers import AutoModelForCausalLM
 
-    whole = AutoModelForImageTextToText.from_pretrained(
-        source.location, attn_implementation="eager", **options
-    )
-    inner = whole.get_decoder()
-    inner.config.architectures = source.decoder_config.architectures
-    with torch.device("meta"):
-        decoder = AutoModelForCausalLM.from_config(inner.config)
-    decoder.model, decoder.lm_head, decoder.generation_config = inner, whole.lm_head, whole.generation_config
+    whole = load_whole(source, source.location, attn_implementation="eager", **options)
+    decoder = inner = whole.get_decoder()
+    if inner.get_output_embeddings() is None:  # Llama 4's decoder has its own head; most leave it outside
+        with torch.device("meta"):
+            decoder = AutoModelForCausalLM.from_config(inner.config)
+        decoder.model, decoder.lm_head = inner, whole.get_output_embeddings()
+    decoder.config.architectures = source.decoder_config.architectures
+    if quantization := getattr(whole.config, "quantization_config", None):
+        decoder.config.quantization_config = quantization  # or transformer-lens would cast the scales
     return decoder
-
-
-@contextmanager
-def _all_weights_found(source: ModelSource) -> Iterator[None]:
-    """transformers fills missing weights with random numbers, and says so only in a muted log."""
-    log, heard = logging.getLogger("transformers.modeling_utils"), BufferingHandler(10_000)
-    level, propagate = log.level, log.propagate
-    log.addHandler(heard)
-    log.setLevel(logging.WARNING)
-    log.propagate = False
-    try:
-        yield
-    finally:
-        log.removeHandler(heard)
-        log.setLevel(level)
-        log.propagate = propagate
-    if any("MISSING" in record.getMessage() for record in heard.buffer):
-        raise InputError(
-            f"model.name: '{source.location}' lacks weights that its config calls for. Save it whole."
-        )
 
 
 def pick_device(wish: str) -> torch.device:

@@ -12,6 +12,7 @@ from rich.text import Text
 from bestrank.design.freeze import freeze
 from bestrank.design.frozen import Design
 from bestrank.design.vocabulary import Vocabulary
+from bestrank.model.fidelity import require_runnable
 from bestrank.model.source import ModelSource
 from bestrank.report.summary import cells_per_prompt, design_summary, probe_table
 from bestrank.search.blocks import BLOCK_CELLS
@@ -56,7 +57,9 @@ def check(path: Path) -> None:
     if design.notes.special:
         section("Special tokens in your own text", ([line] for line in design.notes.special))
     section("Design", design_summary(design).itertuples(index=False))
-    section("Cost", _cost(design).items())
+    source = ModelSource(design.params.model, design.model.location, design.model.commit)
+    section("Cost", _cost(design, source.weight_bytes()).items())
+    require_runnable(source)  # last, since the design may be meant for another machine
 
 
 def _highlighted(ids: list[int], positions: list[int], vocabulary: Vocabulary) -> Text:
@@ -69,7 +72,7 @@ def _highlighted(ids: list[int], positions: list[int], vocabulary: Vocabulary) -
     return line
 
 
-def _cost(design: Design) -> dict[str, str]:
+def _cost(design: Design, weights: int) -> dict[str, str]:
     model, width = design.model, getattr(torch, design.params.model.dtype).itemsize
     cells = sum(cells_per_prompt(design))
     tokens = sum(len(prompt.ids) for prompt in design.prompts) + sum(
@@ -80,7 +83,6 @@ def _cost(design: Design) -> dict[str, str]:
     lens = 4 * model.d_model**2 * len(design.layers) * bool(design.lens)
     ranks = 4 * len(design.probes) * (2 * cells + len(design.prompts) * design.draws)
     disk = head + lens + ranks + tokens * len(design.stored_layers) * model.d_model * width
-    weights = ModelSource(design.params.model, model.location, model.commit).count_parameters() * width
     search = head + lens + 16 * min(cells, BLOCK_CELLS) * model.d_model
     return {
         "Cells": f"{cells:,}, under each of {len(design.lenses)} lenses and {design.draws} draws",

@@ -1,5 +1,6 @@
 """Figures and facts of a lens's fit, from what `bestrank fit` recorded in its file."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -30,14 +31,16 @@ def _quality(lens: LensFile) -> dict[str, Any]:
 
 def fit_facts(lens: LensFile) -> pd.DataFrame:
     quality, meta = _quality(lens), lens.metadata
+    corpus = re.sub(r"^hf:[/~.].*/", "hf:", meta["corpus"])  # a lens may name a data set's folder in full
     rows = {
-        "Model": f"{meta['model_name']} (commit {meta['hub_commit'] or 'unknown'}), in {meta['fit_dtype']}",
+        "Model": f"{lens.model_name} (commit {meta.get('hub_commit', 'unknown')}), in {meta['fit_dtype']}",
         "Weights": meta["weights_fingerprint"],
-        "Corpus": f"{meta['corpus']}, sha256 {meta['corpus_sha256'][:12]}",
+        "Corpus": f"{corpus}, sha256 {meta['corpus_sha256'][:12]}",
         "Passages": (
             f"{lens.n_prompts} of up to {meta['max_seq_len']} tokens; {meta['too_short']} more were too short"
         ),
         "Layers": ", ".join(map(str, meta["layers"])),
+        "Estimator": f"{lens.estimator}, to the output of block {meta['target_layer']}",
         "Method": (
             f"{quality['fast_passages']} passages by the fast path, checked against autograd; "
             "the rest by transformer-lens"

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bestrank.design.frozen import Design
+from bestrank.design.frozen import Design, LensFacts
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.report.html import marked
 from bestrank.stats.chance import detectable_win_rate
@@ -41,7 +41,7 @@ def design_summary(design: Design) -> pd.DataFrame:
         "Model": (
             f"{_model(design)}, in {params.model.dtype}; {model.n_layers} layers, {model.vocab_size:,} tokens"
         ),
-        "Lens": f"fitted on {lens.n_prompts} prompts; {lens.provenance}; sha256 {lens.sha256[:12]}"
+        "Lens": f"{_fit(design, lens)}; {lens.provenance}; sha256 {lens.sha256[:12]}"
         if lens
         else "logit lens only",
         "Prompts": f"{len(design.prompts)}, in {params.prompts.format} format{settings}",
@@ -114,7 +114,7 @@ def match_quality(decoys: pd.DataFrame, design: Design) -> pd.DataFrame:
 def methods(design: Design) -> str:
     """A paragraph to paste into a paper."""
     analysis, nulls = design.params.analysis, design.params.nulls
-    lens = f"a Jacobian lens J fitted on {design.lens.n_prompts} prompts and " if design.lens else ""
+    lens = f"a Jacobian lens J ({_fit(design, design.lens)}) and " if design.lens else ""
     score = (
         "the mean over its words of log2 best-rank"
         if analysis.lexicon_score == "mean_log"
@@ -171,7 +171,22 @@ def methods(design: Design) -> str:
 
 def _model(design: Design) -> str:
     model = design.model
-    return f"{model.location} (commit {model.commit[:12]})" if model.commit else design.params.model.name
+    version = f"commit {model.commit[:12]}" if model.commit else f"digest {str(model.weights)[:12]}"
+    facts = [version] if model.commit or model.weights else []  # `check` reads no weights
+    if model.quantization:
+        facts.append(f"quantized by {model.quantization}")
+    return f"{model.name} ({', '.join(facts)})" if facts else model.name
+
+
+def _fit(design: Design, lens: LensFacts) -> str:
+    last = design.model.n_layers - 1
+    estimator = f"the {lens.estimator} estimator" if lens.estimator else "an unrecorded estimator"
+    prompts = f"{lens.n_prompts} prompts" if lens.n_prompts else "an unrecorded number of prompts"
+    if lens.target_layer is None:
+        target = f"an unrecorded block, taken to be the last ({last})"
+    else:
+        target = f"block {lens.target_layer}, the last{'' if lens.target_layer == last else ' but one'}"
+    return f"fitted with {estimator} on {prompts}, mapping to the output of {target}"
 
 
 def _layers(design: Design) -> str:

@@ -27,7 +27,9 @@ class Run:
         self.folder, self.design = folder.resolve(), design
         self.store = Store(self.folder / "data", self.folder.parent / ".store" if writable else None)
         model = design.model
-        self.model_key = (model.commit, model.weights, design.params.model.dtype)
+        self.model_key: tuple[object, ...] = (model.commit, model.weights, design.params.model.dtype)
+        if model.quantization or model.own_code:
+            self.model_key += (model.quantization, model.own_code)
         self.lens_key = design.lens and design.lens.sha256
         self.head_name = product_name("head", self.model_key)
         self._tokenizer_name = product_name("tokenizer", model.commit, model.tokenizer)
@@ -64,11 +66,11 @@ class Run:
         return Vocabulary(self.store[self._tokenizer_name]["json"].numpy().tobytes().decode())
 
     def jacobians(self) -> dict[int, torch.Tensor]:
-        """The fitted lens at the grid's layers, in float32. It is the identity at the last block."""
+        """The fitted lens at the grid's layers, in float32. It is the identity from its target block on."""
         design = self.design
         if design.lens is None:
             return {}
-        name, last = product_name("lens", self.lens_key, design.layers), design.model.n_layers - 1
+        name = product_name("lens", self.lens_key, design.layers)
         if name not in self.store:
             from bestrank.lens.files import read_lens
 
@@ -78,7 +80,8 @@ class Run:
                     f"{lens.path}: has changed since the design was frozen. Run the params file again."
                 )
             identity = torch.eye(design.model.d_model)
-            self.store[name] = {str(n): identity if n == last else lens.matrix(n) for n in design.layers}
+            ends = (design.lens.target_layer, design.model.n_layers - 1)
+            self.store[name] = {str(n): identity if n in ends else lens.matrix(n) for n in design.layers}
         stored: Tensors = self.store[name]
         return {layer: stored[str(layer)] for layer in design.layers}
 
