@@ -13,7 +13,7 @@ from bestrank import InputError
 from bestrank.design.params import Model
 from bestrank.fit import command, llama
 from bestrank.fit.checkpoint import Checkpoint
-from bestrank.fit.corpus import read_passages
+from bestrank.fit.corpus import corpus_name, read_passages
 from bestrank.fit.passage import passage_jacobians
 from bestrank.lens.files import read_lens
 from bestrank.model import loading
@@ -135,8 +135,10 @@ def test_a_checkpoint_is_a_lens_and_continues_only_the_same_fit(fit, monkeypatch
             fit()
     checkpoint.write_bytes(whole)
     other = tiny.save(tiny.random_model(seed=1), tmp_path / "other")
+    stretched = tiny.save(tiny.random_model(rms_norm_eps=0.1), tmp_path / "stretched")
     for change, name in (
         ({"folder": other}, "model"),
+        ({"folder": stretched}, "config"),
         ({"passages": 2}, "corpus"),
         ({"max_tokens": 20}, "--max-tokens"),
     ):
@@ -156,6 +158,7 @@ def test_json_lines_and_a_data_set_give_the_text_files_passages(model, corpus, t
     expected = read_passages(corpus, source_of(model), 128, None)
     for name in (str(folder / "train.jsonl"), f"hf:{folder}"):
         assert read_passages(name, source_of(model), 128, None) == expected
+        assert corpus_name(name) in ("train.jsonl", "hf:data")
     with pytest.raises(InputError, match="cannot read the data set"):
         read_passages(f"hf:{folder}::test", source_of(model), 128, None)
 
@@ -181,3 +184,5 @@ def test_after_kill_9_the_same_command_finishes_and_reports(fit, model, tmp_path
     assert f" {saved}/30" in tiny.command(*arguments).stderr and saved < 30
     assert torch.equal(read_lens(out).matrix(3), fit(corpus=str(corpus), layers="3-4").jacobians[3])
     assert (tmp_path / "killed.pt.html").read_text().count("<img") == 3
+    for sent in ("killed.pt", "killed.pt.html", "killed.pt.ipynb"):
+        assert str(tmp_path.parent).encode() not in (tmp_path / sent).read_bytes()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import tiny
 import bestrank
 from bestrank import InputError
 from bestrank.errors import StageError
+from bestrank.files import write_text
 from bestrank.runs import execute
 from bestrank.runs.execute import run_study
 
@@ -61,6 +63,45 @@ def test_the_terminal_shows_progress_the_effect_and_the_path(finished):
     assert "warning" not in terminal.lower()
 
 
+def test_what_is_made_for_sending_holds_no_path_of_this_machine(finished):
+    sent = [
+        finished / "report.html",
+        *(p for d in ("tables", "figures", "notebooks") for p in (finished / d).iterdir()),
+    ]
+    for path in sent:
+        for folder in (finished.parents[2], Path(sys.prefix), tiny.ROOT):
+            assert str(folder).encode() not in path.read_bytes(), path
+    executed = nbformat.read(finished / "notebooks/03_best_rank.ipynb", 4)
+    assert executed.metadata.papermill.parameters == {"frozen": "../params.frozen.yaml"}
+
+
+def test_prints_warnings_and_tracebacks_are_kept_without_their_folders(study):
+    code = (
+        "import bestrank, warnings; run = bestrank.open_run(frozen); warnings.warn(run.design.model.location)"
+    )
+    write_notebook(
+        study.folder / "notebooks/01_a.ipynb", code, "print(frozen); run.folder", "run.save_table(0, 0)"
+    )
+    with pytest.raises(StageError):
+        run_study(study.params(), study.out)
+    kept = next(study.out.glob("*/notebooks/01_a.ipynb")).read_text()
+    assert all(name in kept for name in (study.model.name, "/params.frozen.yaml", "runs/folder.py"))
+    assert not any(str(folder) in kept for folder in (study.folder.parent, study.model.parent, tiny.ROOT))
+
+
+def test_control_characters_in_a_message_stay_out_of_the_terminal(study):
+    study.pairs([("a\x1b]0;x\x07\nb\x9b", "Same.", "Same.")])
+    said = tiny.command("check", study.params(), status=2).stderr
+    assert "pair 'a\\x1b]0;x\\x07↵b\\x9b'" in said and said.rstrip("\n").isprintable()
+
+
+def test_a_file_is_flushed_through_a_handle_that_can_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.write(descriptor, b"")))
+    flushed = []
+    write_text(tmp_path / "a.txt", "text")
+    assert flushed == [0] and (tmp_path / "a.txt").read_text() == "text"
+
+
 def test_a_pair_id_that_looks_like_a_formula_stays_text(finished):
     assert pd.read_csv(finished / "tables/best_rank.csv").pair[0] == "'=1+1"
     assert bestrank.load(finished).best_rank.pair[0] == "=1+1"
@@ -102,7 +143,7 @@ def test_a_product_that_comes_back_the_same_reruns_no_notebook(moved, finished, 
 @pytest.mark.parametrize("name", ["manifest.json", "params.frozen.yaml"])
 def test_a_newer_format_is_refused(moved, name):
     text = (moved / name).read_text()
-    (moved / name).write_text(text.replace('"format": 1', '"format": 99').replace("format: 1", "format: 99"))
+    (moved / name).write_text(re.sub(r'(format"?): \d+', r"\1: 99", text))
     for attempt in (lambda: bestrank.load(moved), lambda: run_study(moved, moved.parent)):
         with pytest.raises(InputError, match=r"format 99.*Upgrade"):
             attempt()

@@ -56,7 +56,7 @@ def _index(until: str, notebooks: list[Path]) -> int:
 def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
     folder, design = run.folder, run.design
     manifest, related = Manifest.read(folder, design.hash), related_designs(run)
-    for part in ("", "data", "tables", "figures", "sources"):
+    for part in ("", "data", "tables", "figures", "sources", "notebooks"):
         remove_partials(folder / part)
     found = manifest.survey(folder)
     if lost := sorted(name for name in manifest.damaged(found) if name.startswith("data/")):
@@ -74,7 +74,9 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
                 note(notebook.stem)
                 source, executed = folder / "sources" / notebook.name, folder / "notebooks" / notebook.name
                 with manifest.recording(folder, notebook.stem, key):
-                    run_notebook(source, executed, "frozen", folder / FILE_NAME, cwd=notebook.parent)
+                    run_notebook(
+                        source, executed, "frozen", folder / FILE_NAME, notebook.parent, _private(run)
+                    )
     if len(manifest.stages) == len(notebooks) <= stop:
         alone = paragraph("No other design with this name or these prompts was run in this output folder.")
         with manifest.recording(folder, REPORT, keys[-1]):
@@ -82,11 +84,22 @@ def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
                 folder / "report.html",
                 [folder / "notebooks" / notebook.name for notebook in notebooks],
                 title=design.params.name,
-                subtitle=f"A best-rank study of {design.params.model.name}, design {design.hash[:12]}",
+                subtitle=f"A best-rank study of {design.model.name}, design {design.hash[:12]}",
                 after_design="<h2>Other designs tried</h2>"
                 + (table(related, rows=len(related)) if len(related) else alone),
             )
     return manifest.finished
+
+
+def _private(run: Run) -> list[Path]:
+    """The folders of this machine that a run's notebooks may come to print."""
+    design = run.design
+    places = [str(run.folder), design.notes.source]
+    if design.lens:
+        places.append(design.lens.location)
+    if not design.model.commit:
+        places.append(design.model.location)
+    return [Path(place).parent for place in places]
 
 
 def _restore_inputs(run: Run, lost: list[str]) -> None:

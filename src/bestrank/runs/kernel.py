@@ -2,7 +2,10 @@
 
 import logging
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
@@ -12,6 +15,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbclient.exceptions import DeadKernelError
 
 from bestrank.errors import InputError, StageError
+from bestrank.files import write_text
+from bestrank.runs.redact import redact
 
 
 class _OwnInterpreter(AsyncKernelManager):
@@ -29,11 +34,23 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
         raise InputError(f"{path}: not a notebook that Jupyter can read. Mend it, or remove it.") from None
 
 
-def run_notebook(source: Path, target: Path, parameter: str, value: Path, cwd: Path) -> None:
-    """The executed notebook is kept at `target`, also when it fails."""
-    target.parent.mkdir(parents=True, exist_ok=True)
+def run_notebook(
+    source: Path, target: Path, parameter: str, value: Path, cwd: Path, private: Iterable[Path] = ()
+) -> None:
+    """The executed notebook is kept at `target`, also when it fails, without this machine's folders."""
+    with TemporaryDirectory() as scratch:
+        executed = Path(scratch, target.name)
+        try:
+            _execute(source, executed, parameter, value, cwd, f"The notebook is kept at {target}")
+        finally:
+            with suppress(FileNotFoundError, InputError):  # stopped before, or while, papermill wrote it
+                notebook = read_notebook(executed)
+                redact(notebook, target, [value.parent, cwd.parent, *private])
+                write_text(target, nbformat.writes(notebook))
+
+
+def _execute(source: Path, target: Path, parameter: str, value: Path, cwd: Path, kept: str) -> None:
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    kept = f"The notebook is kept at {target}"
     try:
         papermill.execute_notebook(
             # papermill passes paths through str.format
