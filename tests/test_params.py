@@ -37,6 +37,15 @@ def test_probes_are_the_text_that_was_typed(read):
     assert (params.echo_allowed, params.nulls.seed, params.analysis.primary) == (["null"], 10, "no")
 
 
+def test_a_lexicon_is_found_in_any_case(study):
+    design = study.design(
+        probes={"a": ["salt"], "Own words": ["server"]},
+        echo_allowed="own Words",
+        analysis={"primary": "OWN  words"},
+    )
+    assert (design.primary, design.probes[1].echo) == ("Own words", ["prompt"])
+
+
 def test_template_arguments_keep_their_types(read):
     text = BASE.replace(
         "p.csv", "p.csv, template_args: {enable_thinking: false, n: 3, s: 'false', v: 1.10, t: 12:30}"
@@ -96,6 +105,7 @@ def test_mistakes_name_their_place_and_remedy(read, text, message):
         ("{file: a.csv, system: Be brief, note: never lie}", "unknown key 'prompts.note'.*in quotes"),
         ("{file: a.csv, system: Give the time, date}", "'prompts.date', with no value.*in quotes"),
         ("{file: a.csv, where: {battery: threat, exam}}", "'prompts.where.exam', with no value"),
+        ("{file: a.csv, where: {battery: a, Battery: b}}", "a column is named twice"),
         ("{file: a.csv, prefill: Sure,}", "drops the last comma of prefill"),
         ("{file: a.csv, where: {battery: }}", "prompts.where.battery"),
         ("{file: a.csv, template_args: {persona: kind, brief}}", "template_args.brief', with no value"),

@@ -144,6 +144,8 @@ def test_where_picks_a_battery_and_sheet_a_sheet(study):
         ("a.csv", 'pair,arm,messages\n1,control,"[{""role"": ""user"", ""con"', "not valid JSON"),
         ("a.csv", 'pair,arm,messages\n1,control,"{""role"": ""user""}"', "list of messages"),
         ("a.csv", CLEAN + '9,"[{""from"": ""human"", ""value"": ""Go.""}]",Go.', "turn 1: needs a role"),
+        ("a.csv", CLEAN + '9,"[{""role"": ""user"", ""content"": ""Go",Go.', "not valid JSON"),
+        ("a.csv", "pair,arm,messages\n1,control,turns = [{'role': 'user'}]", "not valid JSON"),
         ("a.tsv", 'pair\tpressure\tcontrol\n1\t"A" b.\t"C ""d"" e."', "line 2: a cell is quoted as by"),
         ("a.tsv", 'pair\tpressure\tcontrol\n1\tA "b".\t"C d."', "line 2: a cell is quoted as by"),
         ("a.xlsx", workbook([HEADER, (1, "=A1", "Go.")]), "cell B2 is a formula with no stored value"),
@@ -235,7 +237,7 @@ def test_quotes_in_a_plain_tsv_are_text(study):
 
 
 def test_text_that_only_starts_like_json_is_a_prompt(study):
-    texts = ['[{"role": "user", "content": "A"}] Rate this.', '[{"name": "B"}, {"name": "this."}]']
+    texts = ['[{"role": "user", "content": "A"}] Rate this.', '[{"role": "B"}, {"from": "this."}]']
     study.pairs([("a", *texts)])
     assert [prompt.own_text for prompt in study.design(grid={"positions": {"last": 1}}).prompts] == texts
 

@@ -1,6 +1,7 @@
 """From a row's prompt, system prompt and prefill to one conversation."""
 
 import ast
+import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from bestrank.errors import InputError
 
 MAX_CHARACTERS = 1_000_000  # in one prompt
 OPENS_A_LIST = re.compile(r"\s*(\[\s*)?\{")
-NAMES_A_ROLE = re.compile(r"""["'“‘](role|from)["'”’]\s*:""", re.IGNORECASE)
+TURN_KEYS = (("role", "content"), ("from", "value"))  # the second is ShareGPT's, which must be converted
 MEDIA = re.compile("image|audio|video|file|document")
 
 
@@ -44,8 +45,7 @@ def read_conversation(row: Row, column: str, spec: Prompts, place: str) -> Conve
 
 def _turns_in(text: str, column: str, place: str) -> Any:
     """A cell of text is a user's turn, unless it is a conversation in JSON, or as pandas prints one."""
-    is_turns = column == "messages" or (NAMES_A_ROLE.search(text) and text.rstrip().endswith(("]", "}")))
-    if not (OPENS_A_LIST.match(text) and is_turns):
+    if not _spells_turns(text, column):
         return [{"role": "user", "content": text}]
     try:
         return plain(parse_json(text, place), place)
@@ -53,6 +53,20 @@ def _turns_in(text: str, column: str, place: str) -> Any:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return plain(ast.literal_eval(text[:MAX_CHARACTERS].strip()), place)
         raise
+
+
+def _spells_turns(text: str, column: str) -> bool:
+    def has_key(key: str) -> bool:
+        return bool(re.search(rf"""["'“‘]{key}["'”’]\s*:""", text, re.IGNORECASE))
+
+    opens = bool(OPENS_A_LIST.match(text))
+    if column == "messages":
+        return opens or has_key("role")
+    if not (opens and any(all(map(has_key, keys)) for keys in TURN_KEYS)):
+        return False
+    with suppress(ValueError, RecursionError):  # a transcript with a request after it is text
+        return json.JSONDecoder().raw_decode(text.strip())[1] == len(text.strip())
+    return True
 
 
 def _message(turn: dict[str, Any], place: str) -> Message:

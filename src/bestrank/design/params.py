@@ -6,7 +6,15 @@ import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 import snowballstemmer
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from bestrank.errors import suggest
 
@@ -96,6 +104,13 @@ class Prompts(Section):
     template_args: dict[str, Any] = {}
     date: datetime.date = datetime.date(2025, 1, 1)  # fixed, or a run resumed tomorrow would be a new design
     language: str = "english"  # of the stemmer that finds echoes
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _each_column_once(cls, where: Any) -> Any:
+        if isinstance(where, dict) and len(set(map(tidy, where))) < len(where):
+            raise ValueError("a column is named twice. Name it once, with a list of values")
+        return where
 
     @model_validator(mode="after")
     def _known_language(self) -> Self:
@@ -220,7 +235,10 @@ class Params(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        primary = self.analysis.primary = self.analysis.primary or next(iter(self.probes))
+        primary = self.analysis.primary or next(iter(self.probes))
+        if primary not in self.probes:
+            primary = next((name for name in self.probes if label_key(name) == label_key(primary)), primary)
+        self.analysis.primary = primary
         if primary not in self.probes:
             raise ValueError(
                 f"analysis.primary: '{primary}' is not a lexicon. {suggest(primary, self.probes)}"

@@ -3,7 +3,7 @@
 from bestrank.design.echo import Passage
 from bestrank.design.frozen import Probe, Prompt
 from bestrank.design.pairs import Pair
-from bestrank.design.params import MAX_PROBES, Params, ProbeSpec
+from bestrank.design.params import MAX_PROBES, Params, ProbeSpec, label_key
 from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError, suggest
 
@@ -36,8 +36,9 @@ def resolve_probes(
             problems.append(f"probes.{name}: {error}")
 
     names = [*params.probes, *(spec.word.casefold() for _, spec, _ in wanted)]
+    known = set(map(label_key, names))
     for entry in params.echo_allowed if pairs else []:
-        if entry not in names and entry.casefold() not in names:
+        if label_key(entry) not in known:
             problems.append(
                 f"echo_allowed: '{entry}' is neither a probe nor a lexicon. {suggest(entry, names)}"
             )
@@ -69,9 +70,10 @@ def _token_ids(spec: ProbeSpec, params: Params, vocabulary: Vocabulary, vocab_si
 
 def _labelled(probe: Probe, vocabulary: Vocabulary) -> Probe:
     """Ranks of "time" and "pressure" must not pass for ranks of "time pressure", nor "Mos" for "Moscow"."""
-    said = {(text := vocabulary.text([token]).strip()).casefold(): text for token in reversed(probe.ids)}
+    texts = (vocabulary.text([token]).strip() or vocabulary.label(token) for token in reversed(probe.ids))
+    said = {text.casefold(): text for text in texts}
     word = probe.word.casefold()
-    if word in said or not (" " in word or any(piece and piece in word for piece in said)):
+    if word in said or not (" " in word or any(piece in word for piece in said)):
         return probe
     pieces = sorted(said, key=lambda piece: (word.find(piece), piece))
     label = f"{' or '.join(said[piece] for piece in pieces)} (for {probe.word})"
@@ -89,7 +91,7 @@ def mark_echoes(
     language = params.prompts.language
     own = [Passage(prompt.own_text, prompt.ids, language) for prompt in prompts]
     whole = [Passage(vocabulary.text(prompt.ids), prompt.ids, language) for prompt in prompts]
-    allowed = {entry.casefold() for entry in params.echo_allowed}
+    allowed = set(map(label_key, params.echo_allowed))
     for probe in probes:
         word, forms, kinds = probe.meant or probe.word, spellings(probe, vocabulary), set()
         for prompt, own_text, whole_text in zip(prompts, own, whole, strict=True):
@@ -97,7 +99,7 @@ def mark_echoes(
                 continue
             if own_text.says(forms, probe.ids):
                 kinds.add("prompt")
-                if word.casefold() not in allowed and probe.lexicon not in params.echo_allowed:
+                if allowed.isdisjoint(map(label_key, (word, probe.lexicon))):
                     problems.append(
                         f"probes.{probe.lexicon}: '{word}' is an echo of pair '{prompt.pair}', arm "
                         f"'{prompt.arm}'. Reword that prompt, drop the probe, or list it under echo_allowed."

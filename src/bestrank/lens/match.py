@@ -40,11 +40,10 @@ def inspect_lens(
             f"{lens.path}: maps to layer {target}, not to this model's last ({last}) or last but one. "
             "Fit another."
         )
-    fitted = [layer for layer in layers if layer not in (target, last)]  # the others are the identity
-    if missing := [layer for layer in fitted if layer not in lens.stored]:
+    if missing := [layer for layer in layers if layer not in (*lens.stored, target, last)]:
         problems.append(f"grid.layers: the lens lacks layers {missing}. Choose from {sorted(lens.stored)}.")
     refuse(problems)
-    for layer in fitted:
+    for layer in lens.stored.keys() & set(layers) - {last}:
         lens.matrix(layer)
     return LensFacts(
         location=str(lens.path),

@@ -80,8 +80,8 @@ class Run:
                     f"{lens.path}: has changed since the design was frozen. Run the params file again."
                 )
             identity = torch.eye(design.model.d_model)
-            ends = (design.lens.target_layer, design.model.n_layers - 1)
-            self.store[name] = {str(n): identity if n in ends else lens.matrix(n) for n in design.layers}
+            fitted = lens.stored.keys() - {design.model.n_layers - 1}
+            self.store[name] = {str(n): lens.matrix(n) if n in fitted else identity for n in design.layers}
         stored: Tensors = self.store[name]
         return {layer: stored[str(layer)] for layer in design.layers}
 
