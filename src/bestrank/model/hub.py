@@ -10,6 +10,8 @@ from huggingface_hub.utils import httpx
 from bestrank.errors import InputError
 
 BUSY = (408, 429)  # with every status from 500 on
+# The Hub's client and hf_xet report these as Python's own errors, so only their words tell.
+DROPPED = ("Consistency check failed", "CAS service error", "CAS Client Error", "Network error: ")
 
 
 class Unavailable(OSError):
@@ -78,7 +80,7 @@ def _outage(error: BaseException) -> str | None:
     if any(isinstance(cause, errors.LocalEntryNotFoundError) for cause in _chain(error)):
         return None
     for cause in _chain(error):
-        cut_short = any(sign in str(cause) for sign in ("Consistency check failed", "CAS service error"))
+        cut_short = any(sign in str(cause) for sign in DROPPED)
         if cut_short or isinstance(cause, httpx.TransportError | errors.XetDownloadError):
             return "dropped a download"
     return None
