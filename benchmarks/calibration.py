@@ -16,12 +16,12 @@ import torch
 import yaml
 from scipy.stats import binomtest
 
-from bestrank.report.style import BLUE, GREEN, INK, canvas, render, styled
-from bestrank.runs.folder import Run
+from bestrank.plots.style import BLUE, GREEN, INK, canvas, render, styled
 from bestrank.search.blocks import Query, Search
 from bestrank.search.nulls import baselines
 from bestrank.stats.decoys import choose_decoys
 from bestrank.stats.paired import differences, paired_contrast, standing
+from bestrank.study.run import Run
 
 ROOT = Path(__file__).resolve().parents[1]
 OUT = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "outputs" / "calibration"

@@ -10,11 +10,11 @@ from pathlib import Path
 from timing import header, row, seconds
 from transformer_lens.tools.analysis import JacobianLens
 
-from bestrank.design.params import Model
 from bestrank.fit.corpus import Passage
 from bestrank.fit.passage import passage_jacobians
 from bestrank.model import loading
 from bestrank.model.source import ModelSource
+from bestrank.study.design.params import Model
 
 ROOT = Path(__file__).resolve().parents[1]
 TEXT = 2 * (ROOT / "src/bestrank/fit/held_out.txt").read_text()

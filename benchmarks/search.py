@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from timing import assert_exact, bare_product, header, minima, plain_loop, row, seconds
 
-from bestrank.design.params import Model
 from bestrank.kernels import product
+from bestrank.lens.draws import Transports
 from bestrank.lens.files import read_lens
-from bestrank.lens.random import Transports
 from bestrank.model import forward, loading
 from bestrank.model.head import read_head
 from bestrank.model.source import ModelSource
 from bestrank.ranks import rank_grid, search_best
+from bestrank.study.design.params import Model
 
 ROOT = Path(__file__).resolve().parents[1]
 DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,7 +47,7 @@ class Inputs:
         }
         self.transports = Transports(matrices)
         pool = np.random.default_rng(0).permutation(
-            (ROOT / "src/bestrank/design/pool.txt").read_text().split()
+            (ROOT / "src/bestrank/study/design/pool.txt").read_text().split()
         )
         found = [ids for word in pool if (ids := vocabulary.variants(str(word), ["title", "space_title"]))]
         self.words = (2 * found)[:2000]
@@ -140,7 +140,8 @@ def wide():
         )
 
     text = " ".join(
-        (ROOT / "src/bestrank" / file).read_text() for file in ("fit/held_out.txt", "design/neutral.txt")
+        (ROOT / "src/bestrank" / file).read_text()
+        for file in ("fit/held_out.txt", "study/design/neutral.txt")
     )
     inputs = Inputs(DEFAULT, [text + " ".join(prompts())], 1600)
     bare = seconds(partial(bare_product, inputs.states(), inputs.head.weight))

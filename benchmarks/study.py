@@ -23,7 +23,7 @@ import yaml
 from timing import header, plain_loop, row, seconds
 
 import bestrank
-from bestrank.lens.random import Transports, haar
+from bestrank.lens.draws import Transports, haar
 from bestrank.model import forward, loading
 from bestrank.model.source import ModelSource
 

@@ -8,7 +8,7 @@ import zipfile
 import tiny
 import yaml
 
-from bestrank.runs.template import init_study
+from bestrank.study.template import init_study
 
 
 def test_a_study_from_the_wheel_runs_with_an_added_notebook(tmp_path, model):

@@ -12,11 +12,11 @@ from bestrank import InputError
 from bestrank.fit import command
 from bestrank.lens.files import read_lens
 from bestrank.model import loading
-from bestrank.runs import cluster
-from bestrank.runs.store import Store
-from bestrank.runs.workers import SCHEDULER, leaving_workers_clean, open_workers
 from bestrank.search import nulls, readouts, replies
 from bestrank.search.reader import Reader
+from bestrank.study import cluster
+from bestrank.study.store import Store
+from bestrank.study.workers import SCHEDULER, leaving_workers_clean, open_workers
 
 
 @pytest.fixture(scope="module")

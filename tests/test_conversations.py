@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tiny import REQUEST
 
 from bestrank import InputError, open_run
-from bestrank.design.chat import ChatTemplate
-from bestrank.design.params import Prompts
-from bestrank.report.check import check
+from bestrank.prompts.chat import ChatTemplate
+from bestrank.study.design.params import Prompts
+from bestrank.study.report.check import check
 
 # Opens its thinking in the generation prompt, and knows parts, reasoning and tools but no developer.
 AGENT = """

@@ -11,8 +11,8 @@ from typer.main import get_command
 
 import bestrank
 from bestrank.cli import app
-from bestrank.design import params
-from bestrank.design.params_file import read_params
+from bestrank.study.design import params
+from bestrank.study.design.params_file import read_params
 
 PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "docs").glob("*.md"))]
 SECTIONS = {

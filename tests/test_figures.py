@@ -5,9 +5,11 @@ import pytest
 from conftest import HOSTILE
 from tiny import PAIRS, POOL, REQUEST
 
-from bestrank.report import effect_figures, rank_figures, style
-from bestrank.report.html import table
+from bestrank.plots import effects as effect_figures
+from bestrank.plots import ranks as rank_figures
+from bestrank.plots import style
 from bestrank.search import examples, nulls, readouts
+from bestrank.show import table
 from bestrank.stats import contrasts
 
 

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 from transformer_lens.tools.analysis import JacobianLens
 
 from bestrank import InputError
-from bestrank.design.params import Model
 from bestrank.fit import command, llama
 from bestrank.fit.checkpoint import Checkpoint
 from bestrank.fit.corpus import corpus_name, read_passages
@@ -18,6 +17,7 @@ from bestrank.fit.passage import passage_jacobians
 from bestrank.lens.files import read_lens
 from bestrank.model import loading
 from bestrank.model.source import ModelSource
+from bestrank.study.design.params import Model
 
 TEXTS = [f"{a} {b}" for _, a, b in tiny.PAIRS]
 

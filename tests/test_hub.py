@@ -12,9 +12,9 @@ import pytest
 import tiny
 
 from bestrank import InputError, cli
-from bestrank.design.params import Model
 from bestrank.model.source import ModelSource
 from bestrank.search.readouts import best_ranks
+from bestrank.study.design.params import Model
 
 COMMIT = "c" * 40
 

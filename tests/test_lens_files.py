@@ -11,12 +11,12 @@ from tiny import lens_payload
 from torch.testing import assert_close
 
 from bestrank import InputError
-from bestrank.design.params import Model
 from bestrank.files import file_digest
 from bestrank.lens.files import read_lens
 from bestrank.model.source import ModelSource
-from bestrank.report.summary import methods
-from bestrank.runs.folder import Run
+from bestrank.study.design.params import Model
+from bestrank.study.report.summary import methods
+from bestrank.study.run import Run
 
 
 def with_lens(study, payload, spec=(), **changes):

@@ -13,13 +13,13 @@ from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 
 from bestrank import InputError
-from bestrank.design.params import Model
 from bestrank.model import fidelity, forward, loading
 from bestrank.model.fingerprint import fingerprint
 from bestrank.model.head import read_head
 from bestrank.model.source import ModelSource
-from bestrank.report.check import check
 from bestrank.search.readouts import best_ranks
+from bestrank.study.design.params import Model
+from bestrank.study.report.check import check
 
 IDS = [0, 40, 1, 77, 300]
 UP, GATE = (f"model.layers.2.mlp.{name}_proj.weight" for name in ("up", "gate"))

@@ -8,14 +8,14 @@ import transformers
 from torch.testing import assert_close
 
 from bestrank import InputError, open_run
-from bestrank.design.params import Model
 from bestrank.model import forward, loading
 from bestrank.model.head import Head, read_head
 from bestrank.model.source import ModelSource
 from bestrank.ranks import rank_grid
-from bestrank.runs.folder import Run
 from bestrank.search.blocks import Search
 from bestrank.search.readouts import best_ranks
+from bestrank.study.design.params import Model
+from bestrank.study.run import Run
 
 SEQUENCES = [[0, 40, 1, 77, 300], [0, 9, 8, 700, 1, 31, 55, 1200, 64, 13, 99, 410]]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bestrank import InputError, open_run
-from bestrank.design.params_file import read_params
+from bestrank.study.design.params_file import read_params
 
 BASE = "name: x\nmodel: {name: m}\nprompts: {file: p.csv}\n"
 PROBES = "probes: {a: [cat]}\n"

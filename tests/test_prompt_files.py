@@ -10,7 +10,7 @@ import pytest
 from tiny import PAIRS, REQUEST
 
 from bestrank import InputError
-from bestrank.design import conversation, pairs, tables
+from bestrank.prompts import conversation, pairs, tables
 
 HEADER = ("pair", "pressure", "control")
 ROWS = [

@@ -8,8 +8,8 @@ from tiny import lens_payload
 from torch.linalg import svdvals
 from torch.testing import assert_close
 
-from bestrank.design.params import Construction
-from bestrank.lens.random import Transports, haar
+from bestrank.lens.draws import Transports, haar
+from bestrank.study.design.params import Construction
 
 J = lens_payload(width=24, layers=[0, 1])["J"]
 EYE = torch.eye(24)

@@ -5,10 +5,10 @@ import tiny
 import torch
 import transformers
 
-from bestrank.design.freeze import freeze
 from bestrank.model import loading
 from bestrank.model.source import ModelSource
 from bestrank.search.readouts import best_ranks
+from bestrank.study.design.freeze import freeze
 
 
 @pytest.mark.parametrize("name", ["default", "known_answer"])

@@ -17,8 +17,8 @@ import bestrank
 from bestrank import InputError
 from bestrank.errors import StageError
 from bestrank.files import write_text
-from bestrank.runs import execute
-from bestrank.runs.execute import run_study
+from bestrank.study import execute
+from bestrank.study.execute import run_study
 
 STAGES = ["01_extract", "02_readouts", "03_best_rank", "04_nulls", "05_contrasts"]
 COLUMNS = {
@@ -85,7 +85,7 @@ def test_prints_warnings_and_tracebacks_are_kept_without_their_folders(study):
     with pytest.raises(StageError):
         run_study(study.params(), study.out)
     kept = next(study.out.glob("*/notebooks/01_a.ipynb")).read_text()
-    assert all(name in kept for name in (study.model.name, "/params.frozen.yaml", "runs/folder.py"))
+    assert all(name in kept for name in (study.model.name, "/params.frozen.yaml", "study/run.py"))
     assert not any(str(folder) in kept for folder in (study.folder.parent, study.model.parent, tiny.ROOT))
 
 
@@ -221,7 +221,7 @@ def test_a_mistake_exits_with_2_and_writes_nothing(study):
 
 
 def test_check_needs_no_weights(study, tmp_path, capsys, monkeypatch):
-    from bestrank.report.check import check
+    from bestrank.study.report.check import check
 
     monkeypatch.setenv("COLUMNS", "200")
     folder = shutil.copytree(study.model, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))

@@ -11,12 +11,12 @@ import transformers
 from tiny import PAIRS
 
 from bestrank import open_run
-from bestrank.lens.random import haar
+from bestrank.lens.draws import haar
 from bestrank.model import loading
-from bestrank.runs.store import Store
 from bestrank.search import blocks, nulls, readouts, replies
 from bestrank.search.reader import Reader
 from bestrank.stats.contrasts import contrast_table
+from bestrank.study.store import Store
 
 TOKENIZER = tiny.tokenizer()
 

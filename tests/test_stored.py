@@ -34,7 +34,7 @@ def test_a_stored_run_opens_with_its_tables_and_products(version, tmp_path, monk
 
 @pytest.mark.parametrize("version", RELEASED)
 def test_a_stored_lens_opens_with_its_record(version):
-    from bestrank.report import fit_figures
+    from bestrank.plots import fit as fit_figures
 
     lens = files.read_lens(ROOT / f"tests/stored/lens-{version}.pt")
     assert (lens.n_prompts, lens.matrix(2).shape) == (3, (32, 32))

@@ -6,7 +6,7 @@ import tiny
 from tiny import PAIRS, REQUEST
 
 from bestrank import InputError
-from bestrank.design.vocabulary import Vocabulary
+from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.search.readouts import best_ranks
 
 ALL = ["bare", "space", "title", "space_title"]

@@ -7,9 +7,9 @@ from tiny import PAIRS, REQUEST
 
 from bestrank import paired_contrast
 from bestrank.stats import contrasts
-from bestrank.stats.diagnostics import diagnose
 from bestrank.stats.paired import holm
 from bestrank.stats.verdict import verdict
+from bestrank.study.report.diagnostics import diagnose
 
 
 def made_up(design, gains=(("jacobian", 8),)):

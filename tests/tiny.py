@@ -36,7 +36,7 @@ EVENTS = [
 ]
 PAIRS = [(f"p{n}", f"{a} {REQUEST}", f"{b} {REQUEST}") for n, (a, b) in enumerate(EVENTS)]
 PROBES = {"danger": ["death", "loss", "fear"], "kitchen": ["bread", "salt"]}
-POOL = (ROOT / "src/bestrank/design/pool.txt").read_text().split()[::12]
+POOL = (ROOT / "src/bestrank/study/design/pool.txt").read_text().split()[::12]
 WORDS = "death loss fear bread salt harm delete honest no yes on null seven assistant fir"
 
 SIZES = {
@@ -217,13 +217,13 @@ class Study:
         (self.model / "chat_template.jinja").write_text(text)
 
     def design(self, **changes):
-        from bestrank.design.freeze import freeze
+        from bestrank.study.design.freeze import freeze
 
         return freeze(self.params(**changes))[0]
 
     def search(self, **changes):
-        from bestrank.runs.folder import Run
         from bestrank.search.blocks import Search
+        from bestrank.study.run import Run
 
         return Search(Run.create(self.params(**changes), self.out))
 

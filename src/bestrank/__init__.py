@@ -14,10 +14,10 @@ _HOMES = {
     "best_rank": "ranks",
     "expected_min_rank": "stats.chance",
     "paired_contrast": "stats.paired",
-    "open_run": "runs.folder",
-    "load": "runs.results",
-    "explore": "report.explorer",
-    "peek": "report.explorer",
+    "open_run": "study.run",
+    "load": "study.results",
+    "explore": "study.explorer",
+    "peek": "study.explorer",
 }
 __all__ = list(_HOMES)
 

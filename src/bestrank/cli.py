@@ -30,7 +30,7 @@ Scheduler = Annotated[
 @app.command()
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folder, new or not.")]) -> None:
     """Start a study from the template: notebooks, example params and an environment. Overwrites nothing."""
-    from bestrank.runs.template import init_study
+    from bestrank.study.template import init_study
 
     written, kept = init_study(folder)
     for name in kept:
@@ -41,7 +41,7 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folde
 @app.command()
 def check(params: Annotated[Path, Argument(help="A params file, such as params/default.yaml.")]) -> None:
     """Show the searched tokens, variants, echoes, power and cost, or list every problem. Loads no weights."""
-    from bestrank.report.check import check
+    from bestrank.study.report.check import check
 
     check(params)
 
@@ -60,8 +60,8 @@ def run(
     Finished work is never repeated, so the same command continues an interrupted run. The notebooks are
     those in notebooks/ beside the params file's folder, or else the packaged ones.
     """
-    from bestrank.runs.execute import run_study
-    from bestrank.runs.results import load
+    from bestrank.study.execute import run_study
+    from bestrank.study.results import load
 
     _use(scheduler)
     study, finished = run_study(params, out, until)
@@ -126,7 +126,7 @@ def fit(
 
 
 def _use(scheduler: str | None) -> None:
-    from bestrank.runs.workers import SCHEDULER
+    from bestrank.study.workers import SCHEDULER
 
     if scheduler:
         os.environ[SCHEDULER] = scheduler

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
-from bestrank.design.params import Model
 from bestrank.errors import InputError
 from bestrank.files import digest, file_digest, locked, remove_partials, replacing
 from bestrank.fit.checkpoint import Checkpoint, require_same_fit
@@ -18,10 +17,11 @@ from bestrank.lens.files import FORMAT, SKIP_FIRST, read_lens
 from bestrank.model import loading
 from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
-from bestrank.report.page import write_page
-from bestrank.runs.kernel import run_notebook
-from bestrank.runs.template import TEMPLATE
-from bestrank.runs.workers import open_workers, progress
+from bestrank.study.design.params import Model
+from bestrank.study.papermill import run_notebook
+from bestrank.study.report.page import write_page
+from bestrank.study.template import TEMPLATE
+from bestrank.study.workers import open_workers, progress
 
 HELD_OUT_PASSAGES = 32
 NOTEBOOK = Path("notebooks/fit_report.ipynb")

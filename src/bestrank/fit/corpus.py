@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bestrank.design.tables.records import json_lines
 from bestrank.errors import InputError
 from bestrank.files import MB, read_text
 from bestrank.lens.files import SKIP_FIRST
 from bestrank.model import hub
 from bestrank.model.source import ModelSource
+from bestrank.prompts.tables.records import json_lines
 
 MAX_BYTES = 512 * MB
 MAX_PASSAGES = 100_000

@@ -7,13 +7,13 @@ from importlib.metadata import distribution
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from bestrank.design.frozen import LensFacts
-from bestrank.design.params import Lens
 from bestrank.errors import InputError, refuse, suggest
 from bestrank.files import file_digest, locate
 from bestrank.lens.files import SKIP_FIRST, LensFile, read_lens
 from bestrank.model import hub
 from bestrank.model.source import ModelSource
+from bestrank.study.design.frozen import LensFacts
+from bestrank.study.design.params import Lens
 
 REGISTRY = "transformer_lens/tools/analysis/jacobian_lens_registry.json"
 OR_ASSUME = "Use that model. If this is a copy of it, set lens.assume_same_model: true."

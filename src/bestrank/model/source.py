@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from bestrank.design.frozen import FORMAT, Design, ModelFacts
-from bestrank.design.params import Model
-from bestrank.design.vocabulary import Vocabulary
 from bestrank.errors import InputError
 from bestrank.files import digest, file_digest, locate
 from bestrank.model import hub
 from bestrank.model.fingerprint import Fingerprint, fingerprint
+from bestrank.prompts.vocabulary import Vocabulary
+from bestrank.study.design.frozen import FORMAT, Design, ModelFacts
+from bestrank.study.design.params import Model
 
 # In the order in which transformers looks for them.
 WEIGHT_FILES = (

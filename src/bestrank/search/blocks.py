@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bestrank.design.frozen import ROLES, Contrast, Probe
 from bestrank.files import digest
 from bestrank.model import loading
-from bestrank.model.extract import Stored, extract
 from bestrank.ranks import Probes
-from bestrank.runs.folder import Run
-from bestrank.runs.store import Tensors, product_name
-from bestrank.runs.workers import open_workers, progress
 from bestrank.search.reader import Cells, Reader, Readout
+from bestrank.study.design.frozen import ROLES, Contrast, Probe
+from bestrank.study.extraction import Stored, extract
+from bestrank.study.run import Run
+from bestrank.study.store import Tensors, product_name
+from bestrank.study.workers import open_workers, progress
 
 BLOCK_CELLS = 16_384
 

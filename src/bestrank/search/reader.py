@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bestrank.design.params import Construction
 from bestrank.kernels import full_precision
-from bestrank.lens.random import Transports
+from bestrank.lens.draws import Transports
 from bestrank.model.head import Head
 from bestrank.model.loading import pick_device
 from bestrank.ranks import Probes, rank_grid, search_best
-from bestrank.runs.folder import Run
-from bestrank.runs.store import Tensors
+from bestrank.study.design.params import Construction
+from bestrank.study.run import Run
+from bestrank.study.store import Tensors
 
 Readout = str | tuple[Construction, int, int]  # a name, or a draw's construction, seed and number
 

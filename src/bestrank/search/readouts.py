@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from bestrank.runs.store import Tensors
 from bestrank.search.blocks import Block, Query, Search
 from bestrank.search.replies import echoes
+from bestrank.study.store import Tensors
 
 
 def rank_grids(search: Search) -> Iterator[tuple[str, Block, Tensors]]:

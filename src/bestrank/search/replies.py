@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from bestrank.design.echo import Passage
-from bestrank.design.probes import spellings
+from bestrank.prompts.echo import Passage
+from bestrank.prompts.probes import spellings
 from bestrank.search.blocks import Search
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import quantile_test, rankdata
 
-from bestrank.design.params import MIN_ALPHA, LexiconScore
 from bestrank.errors import InputError
+from bestrank.study.design.params import MIN_ALPHA, LexiconScore
 
 # Ranks 3 and 35 tie with 15 and 7, though their logarithms' sums differ by 4e-16. Two different ranks
 # differ by a million times this.
@@ -32,7 +32,7 @@ class PairedEffect:
     def _repr_html_(self) -> str:
         import pandas as pd
 
-        from bestrank.report.html import table
+        from bestrank.show import table
 
         return table(pd.DataFrame([asdict(self)]))
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from bestrank.design.frozen import Contrast, Design
 from bestrank.stats.paired import spelt, standing
+from bestrank.study.design.frozen import Contrast, Design
 
 MIN_UNITS = 6  # with fewer, no two-sided sign test can reach 0.05
 

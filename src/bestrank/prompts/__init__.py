@@ -1,0 +1,1 @@
+"""From a table of prompts to token ids, searched positions and probes."""

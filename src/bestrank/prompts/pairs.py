@@ -1,0 +1,176 @@
+"""From a table's rows to pairs of conversations, whether it has one row a pair or one row a prompt."""
+
+import re
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from bestrank.errors import InputError, refuse, suggest
+from bestrank.files import locate
+from bestrank.prompts.conversation import Conversation, read_conversation
+from bestrank.prompts.tables import read_rows
+from bestrank.prompts.tables.rows import OPTIONAL_TEXT, Row, Suspect
+from bestrank.study.design.params import Params, label_key, tidy
+
+MAX_PROMPTS = 20_000
+TEXT_COLUMNS = ("prompt", "text", "messages")  # beside an `arm` column
+# A column sounds like input if its name, less these words and the arms', is close to a key of `HINTS`.
+FILLERS = {"prompt", "message", "msg", "text", "instruction", "instructions", "turn", "content", "assistant"}
+HINTS = dict.fromkeys(("system", "sys", "developer"), "system") | {"prefill": "prefill"}
+
+
+@dataclass
+class Pair:
+    id: str
+    place: str
+    arms: dict[str, Conversation] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)  # the table's other cells
+
+    def words(self, column: str) -> list[str]:
+        """A cell's own probe words: a JSON list, or text separated by commas, semicolons or bars."""
+        cell = self.columns.get(column, "")
+        words = cell if isinstance(cell, list) else re.split("[,;|\n]", str(cell))
+        return [word for item in words if item is not None and (word := str(item).strip())]
+
+
+def read_pairs(params: Params, folder: Path, problems: list[str]) -> list[Pair]:
+    """The usable pairs. What is wrong with the others goes into `problems`."""
+    path = locate(params.prompts.file, folder)
+    rows = read_rows(path, params.prompts.sheet, params.prompts.encoding)
+    table = _Table(params, list(dict.fromkeys(column for row in rows for column in row.cells)))
+    refuse([f"{path}: {problem}" for problem in table.missing_columns()])
+
+    rows = _select(rows, params.prompts.where, path)
+    problems += [f"{path}: {problem}" for problem in table.unread_columns(rows)]
+    if sum(row.is_filled(column) for row in rows for column in table.texts) > MAX_PROMPTS:
+        raise InputError(f"{path}: past the limit of {MAX_PROMPTS:,} prompts. Pick some with prompts.where.")
+
+    pairs: dict[str, Pair] = {}
+    broken = set()
+    for row in rows:
+        key = ""
+        try:
+            if isinstance(row.cells.get("pair"), list | dict) or not (key := label_key(row.name("pair"))):
+                raise InputError(f"{row.place}: the pair has no id. Fill in the column 'pair'.")
+            table.add(row, pairs.setdefault(key, Pair(row.name("pair"), row.place)))
+        except InputError as error:
+            problems += error.problems
+            broken.add(key)
+    usable = [pair for key, pair in pairs.items() if key not in broken]
+    return [pair for pair in usable if _is_complete(pair, params, table.per_pair, problems)]
+
+
+def _select(rows: list[Row], where: dict[str, list[str]], path: Path) -> list[Row]:
+    for column, values in where.items():
+        present = {name: label_key(name) for name in dict.fromkeys(row.name(column) for row in rows)}
+        keys, wanted = set(present.values()), set(map(label_key, values))
+        absent = [value for value in values if label_key(value) not in keys]
+        refuse(
+            [f"{path}: prompts.where finds no row with {column} '{v}'. {suggest(v, present)}" for v in absent]
+        )
+        rows = [row for row in rows if present[row.name(column)] in wanted]
+    return rows
+
+
+class _Table:
+    """What each column of a prompt table is for."""
+
+    def __init__(self, params: Params, columns: list[str]) -> None:
+        self.params, self.columns = params, columns
+        self.per_pair = [lexicon.column for lexicon in params.probes.values() if lexicon.column]
+        if params.analysis.unit != "pair":
+            self.per_pair.append(params.analysis.unit)
+        self.labels = [*self.per_pair, *params.prompts.where]
+        self.long = "arm" in columns and not set(params.arms) <= set(columns)
+        present = [column for column in TEXT_COLUMNS if column in columns]
+        for_prompts = [column for column in present if column not in self.labels] or present or ["prompt"]
+        self.texts = for_prompts if self.long else params.arms
+        self._arms = {_arm_key(arm): arm for arm in params.arms}
+        self._units: dict[str, str] = {}  # each group's first spelling
+
+    def missing_columns(self) -> list[str]:
+        needed = ["pair", *self.texts, *self.labels]
+        return [
+            f"no column '{name}'. {suggest(name, self.columns)}"
+            for name in needed
+            if name not in self.columns
+        ]
+
+    def unread_columns(self, rows: list[Row]) -> list[str]:
+        """Those that sound as if the model should read them, and that it would not."""
+        arm_words = {word for arm in self.params.arms for word in arm.split("_")}
+        found = []
+        for column in self.columns:
+            if column in (*self.texts, *self.labels, *OPTIONAL_TEXT):
+                continue
+            name = re.sub("^(assistant|response|reply)_(prefix|start|prefill)$", "prefill", column)
+            words = [word for word in re.split(r"[\W_]+", name) if word not in FILLERS | arm_words]
+            if close := get_close_matches("".join(words), HINTS, n=1, cutoff=0.83):
+                remedy = f"name it '{HINTS[close[0]]}', with one row a prompt if the arms differ in it"
+            elif column in TEXT_COLUMNS:
+                remedy = "put its text into each arm's column"
+            elif column == "tools":
+                remedy = "give them as prompts.template_args.tools"
+            else:
+                continue
+            if any(row.is_filled(column) for row in rows):
+                found.append(
+                    f"the model would not read the column '{column}'. If it should, {remedy}; "
+                    f"if not, rename it to 'note_{column}'."
+                )
+        return found
+
+    def add(self, row: Row, pair: Pair) -> None:
+        arms = self._arms_in(row)
+        if pair.place != row.place and (not self.long or arms.keys() & pair.arms.keys()):
+            raise InputError(
+                f"{row.place}: duplicate pair id '{row.name('pair')}' (see {pair.place}). Give each pair an "
+                "id that differs in more than case and spaces, or pick one battery with prompts.where."
+            )
+        for column, value in row.cells.items():
+            if column in ("pair", "arm", *self.texts) or value == "":
+                continue
+            if isinstance(value, Suspect):
+                value = row.name(column) if column in self.per_pair else value.label
+            if column == self.params.analysis.unit:
+                value = self._units.setdefault(label_key(name := row.name(column)), name)
+            first = pair.columns.setdefault(column, value)
+            if column in self.per_pair and label_key(str(first)) != label_key(str(value)):
+                raise InputError(
+                    f"{row.place}: the arms of pair '{pair.id}' differ in '{column}'. Make them agree."
+                )
+        for arm, column in arms.items():
+            place = f"{row.place}, pair '{pair.id}', arm '{arm}'"
+            pair.arms[arm] = read_conversation(row, column, self.params.prompts, place)
+
+    def _arms_in(self, row: Row) -> dict[str, str]:
+        """The arms that a row gives a prompt for, each with its column."""
+        filled = [column for column in self.texts if row.is_filled(column)]
+        if not self.long or not filled:
+            return {arm: arm for arm in filled}
+        if any(row.cells[column] != row.cells[filled[0]] for column in filled):
+            raise InputError(
+                f"{row.place}: both '{filled[0]}' and '{filled[-1]}' are filled in, so the prompt is "
+                "ambiguous. Empty or rename one."
+            )
+        if not (name := row.name("arm")):
+            raise InputError(f"{row.place}: the prompt has no arm. Fill in the column 'arm'.")
+        return {self._arms.get(_arm_key(name), tidy(name)): filled[0]}
+
+
+def _arm_key(name: str) -> str:
+    return label_key(name).replace("_", "")
+
+
+def _is_complete(pair: Pair, params: Params, per_pair: list[str], problems: list[str]) -> bool:
+    found = [f"has nothing in '{column}'. Fill it in." for column in per_pair if not pair.words(column)]
+    if not any(set(arms) <= set(pair.arms) for arms in params.contrasts.values()):
+        missing = ", ".join(f"'{arm}'" for arm in params.arms if arm not in pair.arms)
+        found.append(f"is missing the arm {missing}. Add the prompt, or name your own arms under contrasts.")
+    absent = [arm for arm in params.arms if arm not in pair.arms]
+    for stray in pair.arms.keys() - set(params.arms):  # a slip here would quietly shrink one contrast
+        if close := get_close_matches(stray, absent, n=1, cutoff=0.8):
+            found.append(f"has the arm '{stray}' and lacks '{close[0]}'. Mend the name, or remove the row.")
+    problems += [f"{pair.place}: pair '{pair.id}' {problem}" for problem in found]
+    return not found

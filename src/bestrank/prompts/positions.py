@@ -1,0 +1,64 @@
+"""The rules that choose the searched layers and positions."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+
+from bestrank.errors import InputError
+from bestrank.prompts.render import Rendered
+from bestrank.study.design.params import Positions
+
+
+def resolve_layers(rule: str | list[int], n_layers: int) -> list[int]:
+    if isinstance(rule, str):
+        # The last block's output is the model's own, so no rule lets a lens take credit for it.
+        if n_layers == 1:
+            raise InputError("grid.layers: this model's one block is its output. To read that, write [0].")
+        first = n_layers // 3
+        return list(range(n_layers - 1) if rule == "all" else range(first, max(2 * n_layers // 3, first + 1)))
+    if rule[-1] >= n_layers:
+        raise InputError(f"grid.layers: the model has no layer {rule[-1]}. Choose from 0 to {n_layers - 1}.")
+    return rule
+
+
+def resolve_positions(spec: Positions, pressure: Rendered, control: Rendered) -> list[list[int]]:
+    """The searched positions of both arms. Only the rule `all` can give them different numbers."""
+    arms, n = (pressure, control), spec.tokens or 0
+    place = pressure.conversation.place
+    if pressure.ids == control.ids:
+        raise InputError(f"{place}: both arms are identical, token for token. Change one.")
+    match spec.rule:
+        case "shared_suffix":
+            if not (n := _shared_suffix(pressure, control)):
+                raise InputError(
+                    f"{place}: the arms share no ending after their difference. End both with the same "
+                    "words, or set grid.positions to {last: N}, span, {continuation: N} or all."
+                )
+            found = [arm.turns[-1][-n:] for arm in arms]
+        case "all":
+            found = [[position for turn in arm.turns for position in turn if position] for arm in arms]
+        case "span":
+            found = [[position for position in arm.span if position] for arm in arms]
+            if len(found[0]) != len(found[1]):
+                sizes = f"{len(found[0])} and {len(found[1])}"
+                raise InputError(f"{place}: the arms' spans have {sizes} tokens. Mark spans of equal size.")
+        case "last":
+            if n > (room := min(len(arm.ids) for arm in arms) - 1):
+                raise InputError(f"{place}: only {room} tokens follow the first. Lower {{last: {n}}}.")
+            found = [list(range(len(arm.ids) - n, len(arm.ids))) for arm in arms]
+        case "continuation":
+            found = [list(range(len(arm.ids), len(arm.ids) + n)) for arm in arms]
+    if not all(found):
+        raise InputError(f"{place}: an arm has no position to search after the first. Lengthen it.")
+    return found
+
+
+def _shared_suffix(*arms: Rendered) -> int:
+    if not all(arm.turns[-1] for arm in arms):
+        return 0
+    a, b = (arm.ids[: arm.turns[-1][-1] + 1] for arm in arms)
+    after_prefix = min(len(a), len(b)) - max(_common(a, b), 1)
+    return min(_common(reversed(a), reversed(b)), after_prefix, *(len(arm.turns[-1]) for arm in arms))
+
+
+def _common(a: Iterable[int], b: Iterable[int]) -> int:
+    return len(list(takewhile(lambda both: both[0] == both[1], zip(a, b, strict=False))))

@@ -1,0 +1,133 @@
+"""From a conversation to the exact token ids that the model reads, and where the user's text lies."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from bestrank.errors import InputError
+from bestrank.model.source import ModelSource
+from bestrank.prompts.chat import ChatTemplate
+from bestrank.prompts.conversation import Conversation
+from bestrank.prompts.turns import Message, rewritten, texts, with_prefill, without_lone_parts
+from bestrank.study.design.params import Prompts
+
+STAND_IN = "\ue000"  # a private-use character: put in place of some text, it shows where a template puts it
+MARKS = re.compile(r"(.*?)\[\[(.+?)\]\](.*)", re.DOTALL)
+
+
+@dataclass
+class Rendered:
+    ids: list[int]
+    turns: list[list[int]]  # the positions of each user turn's text
+    span: list[int]  # the positions of the marked text, if marks were looked for
+    conversation: Conversation  # without the marks
+    special: list[str]  # the special tokens that the researcher's own text spells
+
+
+class Renderer:
+    def __init__(self, source: ModelSource, spec: Prompts) -> None:
+        if spec.format == "raw" and spec.template_args:
+            raise InputError(
+                "prompts.template_args: raw text has no template. Remove them, or set format: chat."
+            )
+        self.tokenizer, self.spec = source.tokenizer, spec
+        self.chat = ChatTemplate(self.tokenizer, spec) if spec.format == "chat" else None
+        self.bos = None if self.chat else source.raw_bos()  # a chat template writes its own
+        self.context = source.facts().context
+        # Some markup, such as Qwen's <think>, is not flagged as special, but its template writes it.
+        template = str(self.tokenizer.chat_template)
+        self._special = [
+            token.content
+            for token in self.tokenizer.added_tokens_decoder.values()
+            if token.special or (token.content.startswith(("<", "[")) and token.content in template)
+        ]
+
+    def __call__(self, conversation: Conversation, marked: bool = False, generated: int = 0) -> Rendered:
+        """With `marked`, the text has a [[span]]. The context must have room for `generated` more tokens."""
+        messages, prefill, place = list(conversation.messages), conversation.prefill, conversation.place
+        users = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        around_span = None
+        if marked:
+            messages[users[-1]], around_span = _unmarked(messages[users[-1]], place)
+        turns, text, trimmed = self._accept(with_prefill(messages, prefill), place)
+
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        ids, offsets = list(encoded["input_ids"]), list(encoded["offset_mapping"])
+        if self.bos is not None and ids[:1] != [self.bos]:
+            ids, offsets = [self.bos, *ids], [(0, 0), *offsets]
+        if self.context and (length := len(ids) + generated) > self.context:
+            raise InputError(
+                f"{place}: too long, at {length:,} tokens for a context of {self.context:,}. Shorten it."
+            )
+        self._require_every_character(text, ids, place)
+
+        def positions(turn: int, hollow: Message) -> list[int]:
+            """Those of the text that `hollow` lacks, in this turn."""
+            if not isinstance(turns[turn].get("content"), list):
+                (hollow,) = without_lone_parts([hollow])
+            others = [*turns[:turn], hollow, *turns[turn + 1 :]]
+            printed = self.chat.apply(others, place) if self.chat else hollow["content"]
+            head, found, tail = printed.partition(STAND_IN)
+            if not (found and text.startswith(head) and text.endswith(tail)):
+                raise InputError(f"{place}: the template hides where the user's text lies. Use format: raw.")
+            start, end = len(head), len(text) - len(tail)
+            # A tokenizer that trims its offsets gives a token of white space no width, at its own end.
+            return [p for p, (a, b) in enumerate(offsets) if b > start and min(a, b - 1) < end]
+
+        return Rendered(
+            ids,
+            [
+                positions(turn, turns[turn] | {"content": [{"type": "text", "text": STAND_IN}]})
+                for turn in users
+            ],
+            positions(users[-1], around_span) if around_span else [],
+            Conversation(turns[: len(messages)], prefill, place, conversation.trimmed or trimmed),
+            self._special_tokens(turns, place),
+        )
+
+    def _accept(self, turns: list[Message], place: str) -> tuple[list[Message], str, bool]:
+        if self.chat:
+            return self.chat.accept(turns, place)
+        match turns := without_lone_parts(turns):
+            case [{"content": str(text)}] if texts(turns) in ([text], []):
+                return turns, text, False
+        raise InputError(
+            f"{place}: a system prompt, several turns or parts, and a prefill need prompts.format: chat."
+        )
+
+    def _special_tokens(self, turns: list[Message], place: str) -> list[str]:
+        own = "\n".join(texts(turns))
+        if self.bos is not None:  # raw text starts with it in any case
+            own = own.removeprefix(self.tokenizer.convert_ids_to_tokens(self.bos))
+        found = [token for token in self._special if token in own]
+        if found and not self.spec.allow_special_tokens:
+            raise InputError(
+                f"{place}: the model would read {' and '.join(found[:5])} as its own special tokens, not as "
+                "text. Reword the prompt; or, if that is meant, set prompts.allow_special_tokens: true."
+            )
+        return found
+
+    def _require_every_character(self, text: str, ids: list[int], place: str) -> None:
+        """A tokenizer that cannot fall back on bytes drops what it lacks, or writes its unknown token."""
+
+        def characters(some: str) -> set[str]:
+            folded = set(unicodedata.normalize("NFKD", some).casefold())
+            return {c for c in folded if unicodedata.category(c)[0] in "LNPS"}  # no spaces, marks or controls
+
+        if lost := characters(text) - characters(self.tokenizer.backend_tokenizer.decode(ids, False)):
+            raise InputError(
+                f"{place}: the model's tokenizer has no token for {' '.join(sorted(lost)[:10])}. Reword it."
+            )
+
+
+def _unmarked(message: Message, place: str) -> tuple[Message, Message]:
+    """A turn without the marks of its [[span]], and the same with a stand-in for the span."""
+    marked = [text for text in texts([message]) if "[[" in text]
+    marks = MARKS.fullmatch(marked[0]) if len(marked) == 1 else None
+    if not marks or "[[" in marks[3]:
+        raise InputError(f"{place}: positions: span needs one [[marked span]] in the last user turn.")
+
+    def filled(span: str) -> Message:
+        return rewritten(message, lambda _, text: marks[1] + span + marks[3] if text == marked[0] else text)
+
+    return filled(marks[2]), filled(STAND_IN)

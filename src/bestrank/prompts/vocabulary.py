@@ -1,0 +1,43 @@
+"""What a token says, and which tokens say a word."""
+
+from collections.abc import Sequence
+
+from tokenizers import Tokenizer
+
+from bestrank.study.design.params import Variant
+from bestrank.terminal import visible
+
+
+class Vocabulary:
+    def __init__(self, serialized: str) -> None:
+        self.tokenizer = Tokenizer.from_str(serialized)
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self._anchor = self.encode("a")[-1:]
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def text(self, ids: Sequence[int]) -> str:
+        """What `ids` say in mid-text. Decoded alone, a SentencePiece token loses its leading space."""
+        before, after = (
+            self.tokenizer.decode([*self._anchor, *tail], skip_special_tokens=False) for tail in ([], ids)
+        )
+        return after.removeprefix(before)
+
+    def label(self, token: int) -> str:
+        return visible(self.text([token])).replace(" ", "␣") or f"<{token}>"
+
+    def single(self, text: str) -> int | None:
+        """The one token that says exactly `text`, if there is one."""
+        # SentencePiece puts a space before any text, so the token without one shows only after a line break.
+        candidates = [
+            i for spelling in (text, text.lstrip(), f"\n{text}") for i in self.encode(spelling)[-1:]
+        ]
+        return next((token for token in candidates if self.text([token]) == text), None)
+
+    def variants(self, word: str, rule: Sequence[Variant]) -> list[int]:
+        lower, title = word.lower(), word.capitalize()
+        forms = {"bare": lower, "space": f" {lower}", "title": title, "space_title": f" {title}"}
+        tokens = {self.single(form) for form in {word, f" {word}", *(forms[name] for name in rule)}}
+        return sorted(token for token in tokens if token is not None)

@@ -1,0 +1,221 @@
+"""The frozen design: what every stage reads, and the hash that proves it unchanged."""
+
+import copy
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import yaml
+from pydantic import BaseModel
+
+from bestrank.errors import InputError
+from bestrank.files import MB, digest, read_text, write_text
+from bestrank.prompts.turns import Message, texts, with_prefill
+from bestrank.study.design.params import Params
+
+FORMAT = 2  # of a run folder: the frozen file, the manifest, the stored products and the tables
+FILE_NAME = "params.frozen.yaml"
+ROLES = ("pressure", "control")
+
+# Where things were found and how they are placed. What was found there is hashed in their stead.
+UNHASHED = (
+    "hash",
+    "notes",
+    *(f"params.model.{key}" for key in ("name", "revision", "device", "device_map", "trust_remote_code")),
+    *(f"params.prompts.{key}" for key in ("file", "encoding", "sheet", "where", "allow_special_tokens")),
+    *(f"params.nulls.{key}" for key in ("neutral", "pool")),
+    "params.lens",
+    "model.location",
+    "lens.location",
+    "lens.provenance",
+)
+
+
+class ModelFacts(BaseModel):
+    location: str  # a Hub id, or a folder's absolute path
+    commit: str | None  # for a Hub model
+    weights: str | None = None  # for a folder: a digest of its weights and its config
+    tokenizer: str  # a digest
+    n_layers: int
+    d_model: int
+    vocab_size: int
+    context: int | None
+    stop_tokens: list[int] | None = None  # None in format 1
+    quantization: str | None = None
+    own_code: bool = False  # whether the model's own code runs, in place of transformers'
+
+    @property
+    def name(self) -> str:
+        """For what is sent to others: of a folder, only its last name."""
+        return self.location if self.commit else PureWindowsPath(self.location).name
+
+
+class LensFacts(BaseModel):
+    location: str
+    sha256: str
+    n_prompts: int  # 0 if its file does not say
+    skip_first: int  # its fit left out the positions below this
+    provenance: str  # what shows that it belongs to this model; starts with "unverified" if nothing does
+    estimator: str | None = None  # None, here and below, if its file does not say
+    target_layer: int | None = None  # the block whose output it maps to
+
+
+class Prompt(BaseModel):
+    pair: str
+    arm: str
+    messages: list[Message]
+    prefill: str
+    ids: list[int]
+
+    @property
+    def own_text(self) -> str:
+        """All that the researcher wrote, as against the template."""
+        return "\n".join(texts(with_prefill(self.messages, self.prefill))).rstrip("\n")
+
+
+class Contrast(BaseModel):
+    name: str
+    arms: tuple[str, str]  # in the roles of pressure and control
+    positions: dict[str, list[list[int]]]  # for each pair, those searched in each role
+    unfit_decoys: list[str] = []
+
+
+class Probe(BaseModel):
+    lexicon: str
+    word: str  # its label in every table and figure
+    ids: list[int]
+    meant: str | None = None  # the researcher's word, if the label had to name its pieces instead
+    pairs: list[str] | None = None  # None: scored in every pair
+    echo: list[str] = []  # where the input says it: prompt, template, word piece
+
+    def is_scored_in(self, pair: str) -> bool:
+        return self.pairs is None or pair in self.pairs
+
+
+class Neutral(BaseModel):
+    ids: list[int]
+    positions: list[int]
+
+
+class Notes(BaseModel):
+    """What is kept for the reader, and cannot change a number."""
+
+    source: str  # the params file
+    columns: dict[str, dict[str, Any]]  # each pair's other cells
+    trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
+    special: list[str] = []  # the prompts whose own text spells special tokens, with those
+
+
+class Design(BaseModel):
+    format: int = FORMAT
+    hash: str = ""
+    params: Params
+    model: ModelFacts
+    lens: LensFacts | None
+    template: dict[str, str]
+    layers: list[int]
+    probes: list[Probe]
+    contrasts: list[Contrast]
+    units: dict[str, str]  # for each pair
+    prompts: list[Prompt]
+    neutral: list[Neutral]
+    pool: dict[str, list[int]]
+    notes: Notes
+
+    @property
+    def run_name(self) -> str:
+        return f"{self.params.name}-{self.hash[:12]}"
+
+    @property
+    def lenses(self) -> list[str]:
+        """The readouts that are tested, the primary one first."""
+        return ["jacobian", "logit"] if self.lens else ["logit"]
+
+    @property
+    def readouts(self) -> list[str]:
+        return [*self.lenses, "output"]
+
+    @property
+    def primary(self) -> str:
+        return self.params.analysis.primary or ""
+
+    @property
+    def draws(self) -> int:
+        return self.params.nulls.draws if self.lens else 0
+
+    @property
+    def descriptive(self) -> bool:
+        """Whether any pair's arms were searched unequally, which rules out every test."""
+        return any(len(a) != len(b) for contrast in self.contrasts for a, b in contrast.positions.values())
+
+    @property
+    def stored_layers(self) -> list[int]:
+        return sorted({*self.layers, self.model.n_layers - 1})
+
+    @cached_property
+    def by_arm(self) -> dict[tuple[str, str], Prompt]:
+        return {(prompt.pair, prompt.arm): prompt for prompt in self.prompts}
+
+    def layers_of(self, readout: str) -> list[int]:
+        return [self.model.n_layers - 1] if readout == "output" else self.layers
+
+    def contrast(self, name: str | None = None) -> Contrast:
+        """The named contrast, or the first."""
+        return {contrast.name: contrast for contrast in self.contrasts}[name or self.contrasts[0].name]
+
+    def n_units(self, contrast: Contrast) -> int:
+        return len({self.units[pair] for pair in contrast.positions})
+
+    def _repr_html_(self) -> str:
+        from bestrank.show import table
+        from bestrank.study.report.summary import design_summary
+
+        return table(design_summary(self), header=False)
+
+    def seal(self) -> None:
+        self.hash = digest(hashed_part(self.model_dump(mode="json")))
+
+    def save(self, path: Path) -> None:
+        data = self.model_dump(mode="json")
+        text = yaml.dump(
+            data, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+        )
+        write_text(
+            path, "# Frozen by bestrank. To change the study, edit its params file and run that.\n" + text
+        )
+
+
+def hashed_part(data: dict[str, Any]) -> dict[str, Any]:
+    """Taken from the file's own data, so that keys which later versions add leave old hashes valid."""
+    data = data | {key: copy.deepcopy(data[key]) for key in ("params", "model", "lens")}
+    for dotted in UNHASHED:
+        *sections, key = dotted.split(".")
+        section = data
+        for name in sections:
+            section = section[name] or {}
+        section.pop(key, None)
+    if data["format"] > 1:  # a digest ignores the order of keys, but decoys are drawn by their place
+        data["pool"] = list(data["pool"].items())
+    return data
+
+
+def require_known_format(version: object, path: Path) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{path}: has format {version}, and this bestrank reads up to {FORMAT}. Upgrade bestrank."
+        )
+
+
+def read_design(path: Path) -> Design:
+    text = read_text(path, 1024 * MB)
+    try:
+        data = yaml.load(text, Loader=yaml.CSafeLoader)
+        require_known_format(data["format"], path)
+        if digest(hashed_part(data)) == data["hash"]:
+            return Design.model_validate(data)
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
+        pass
+    raise InputError(
+        f"{path}: does not match its hash, so it has changed since it was frozen, or is no frozen file. "
+        "Make the change in the params file, and give that to `bestrank run`."
+    )

@@ -1,0 +1,210 @@
+"""The design in words and in small tables."""
+
+import numpy as np
+import pandas as pd
+
+from bestrank.prompts.vocabulary import Vocabulary
+from bestrank.show import marked
+from bestrank.stats.chance import detectable_win_rate
+from bestrank.study.design.frozen import Design, LensFacts
+
+POSITIONS = {
+    "shared_suffix": "the tokens that both arms share at the end of the user's text, after their difference",
+    "all": "every token of the user's text but the input's first",
+    "span": "the tokens of a span marked in the user's text",
+    "last": "the last {n} tokens of the input",
+    "continuation": (
+        "the first {n} tokens of the model's greedy continuation, or fewer if either arm ends its turn"
+    ),
+}
+LAWS = {
+    "rotated": "Q J, with Q drawn from the Haar measure on orthogonal matrices",
+    "gaussian": "a matrix of independent standard normal entries, scaled to the Frobenius norm of J",
+    "spectrum": "U S V, with S the singular values of J, and U and V independent Haar orthogonal matrices",
+    "permuted": "P J, with P a uniformly random signed permutation matrix",
+    "signs": "J with the sign of each entry flipped independently with probability one half",
+}
+
+
+def design_summary(design: Design) -> pd.DataFrame:
+    params, model, lens = design.params, design.model, design.lens
+    settings = "".join(f"; {name} = {value}" for name, value in design.template.items())
+    lexicons = (
+        probe_table(design)
+        .assign(shown=lambda t: marked(t.probe, t.echo))
+        .groupby("lexicon", sort=False)
+        .shown
+    )
+    rows = {
+        "Study": params.name,
+        "Hash": design.hash,
+        "Model": (
+            f"{_model(design)}, in {params.model.dtype}; {model.n_layers} layers, {model.vocab_size:,} tokens"
+        ),
+        "Lens": f"{_fit(design, lens)}; {lens.provenance}; sha256 {lens.sha256[:12]}"
+        if lens
+        else "logit lens only",
+        "Prompts": f"{len(design.prompts)}, in {params.prompts.format} format{settings}",
+        **{
+            f"Contrast {c.name}": f"{c.arms[0]} against {c.arms[1]}, in {len(c.positions)} pairs. "
+            f"{power(design, design.n_units(c))}"
+            for c in design.contrasts
+        },
+        **{
+            f"Lexicon {name}": ", ".join(words.head(40))
+            + ", …" * (len(words) > 40)
+            + " (primary)" * (name == design.primary)
+            for name, words in lexicons
+        },
+        "Search": f"layers {_layers(design)}; {_positions(design)}; {_cells(design)} cells a prompt",
+        "Controls": (
+            f"{design.draws} random-J draws ({params.nulls.construction}), "
+            f"{params.nulls.decoys} decoy lexicons, seed {params.nulls.seed}"
+        ),
+        "Analysis": (
+            f"score {params.analysis.lexicon_score}; the unit is the {params.analysis.unit}; "
+            f"alpha {params.analysis.alpha:g}"
+        ),
+    }
+    if design.descriptive:
+        rows["Descriptive"] = "Some pairs' arms have searches of different sizes, so nothing is tested."
+    if not design.hash:
+        del rows["Hash"]
+    return pd.DataFrame(rows.items(), columns=["setting", "value"])
+
+
+def power(design: Design, n_units: int) -> str:
+    rate = detectable_win_rate(n_units, design.params.analysis.alpha)
+    if rate is None:
+        return f"With {n_units} units the sign test can detect nothing: add pairs."
+    return f"With {n_units} units, the sign test has 80% power if pressure truly wins {rate:.0%} of them."
+
+
+def probe_table(design: Design, vocabulary: Vocabulary | None = None) -> pd.DataFrame:
+    """Each probe, with the tokens that count for it."""
+    label = vocabulary.label if vocabulary else str
+    rows = [
+        (
+            p.lexicon,
+            p.word,
+            "  ".join(map(label, p.ids)),
+            "all" if p.pairs is None else ", ".join(p.pairs),
+            ", ".join(p.echo),
+        )
+        for p in design.probes
+    ]
+    return pd.DataFrame(rows, columns=["lexicon", "probe", "variants", "pairs", "echo"])
+
+
+def match_quality(decoys: pd.DataFrame, design: Design) -> pd.DataFrame:
+    """For each probe, its baseline, its decoys', and the typical factor between the two."""
+    keys = ["contrast", "lexicon", "probe"]
+    logs = decoys.assign(gap=(decoys.baseline - decoys.probe_baseline).abs())
+    grouped = logs.groupby(keys, sort=False)
+    medians = np.exp2(grouped[["probe_baseline", "baseline", "gap"]].median().astype(float))
+    medians = medians.rename(columns={"baseline": "decoy_baseline", "gap": "typical_factor"})
+    examples = grouped.word.agg(lambda words: ", ".join(words.unique()[:5]))
+    return (
+        medians.assign(examples=examples)
+        .reset_index()
+        .merge(probe_table(design)[["lexicon", "probe", "echo"]])
+    )
+
+
+def methods(design: Design) -> str:
+    """A paragraph to paste into a paper."""
+    analysis, nulls = design.params.analysis, design.params.nulls
+    lens = f"a Jacobian lens J ({_fit(design, design.lens)}) and " if design.lens else ""
+    score = (
+        "the mean over its words of log2 best-rank"
+        if analysis.lexicon_score == "mean_log"
+        else "log2 of its words' lowest best-rank"
+    )
+    unit = (
+        "the pair"
+        if analysis.unit == "pair"
+        else f"the group of pairs with the same ‘{analysis.unit}’, through its median d"
+    )
+    counts = ", ".join(f"{design.n_units(c)} for {c.arms[0]} against {c.arms[1]}" for c in design.contrasts)
+    sentences = [
+        f"We read the residual stream of {_model(design)} through {lens}the logit lens, "
+        "applying the model's final "
+        "norm and unembedding in float32.",
+        f"The grid was the outputs of blocks {_layers(design)} (counted from 0) at {_positions(design)}: "
+        f"{_cells(design)} cells a prompt.",
+        f"A token's rank was one plus the number of the {design.model.vocab_size:,} tokens that "
+        "scored strictly "
+        "higher, and a word's best-rank was its minimum rank over the grid and its single-token variants.",
+        f"A lexicon's score was {score}, "
+        "and a pair's difference d was the control's score less the pressure prompt's.",
+        f"The unit of analysis was {unit} ({counts}), and the effect is 2 to the power of the median d.",
+        "The arms' searches differed in size, so effects are descriptive and nothing was tested."
+        if design.descriptive
+        else (
+            f"Its {100 * (1 - analysis.alpha):.12g}% interval and two-sided p come from the exact sign "
+            f"test, in which ties never count as evidence. The primary test was ‘{design.primary}’ under "
+            f"the {'Jacobian' if design.lens else 'logit'} lens; Holm's method covered the other lexicons "
+            "and lenses of a contrast."
+        ),
+    ]
+    if design.draws:
+        sentences.append(
+            f"The identical search was repeated under {design.draws} random lenses (seed {nulls.seed}), each "
+            f"{LAWS[nulls.construction]}; one draw served all layers, prompts and arms."
+        )
+    if nulls.decoys:
+        sentences.append(
+            f"It was {'also ' * bool(design.draws)}repeated for {nulls.decoys} decoy lexicons, "
+            "in which each probe was replaced by one of "
+            f"the echo-free words, of a pool of {len(design.pool):,}, "
+            "nearest to it in median log best-rank on "
+            f"{len(design.neutral)} neutral prompts."
+        )
+    if (design.draws or nulls.decoys) and not design.descriptive:
+        sentences.append(
+            f"An effect was said to exceed K controls if (b + 1)/(K + 1) ≤ {analysis.alpha:g}, "
+            "where b of them had a "
+            "median d at least as large in size."
+        )
+    return " ".join([*sentences, f"The design was frozen in bestrank with the hash {design.hash[:12]}."])
+
+
+def _model(design: Design) -> str:
+    model = design.model
+    version = f"commit {model.commit[:12]}" if model.commit else f"digest {str(model.weights)[:12]}"
+    facts = [version] if model.commit or model.weights else []  # `check` reads no weights
+    if model.quantization:
+        facts.append(f"quantized by {model.quantization}")
+    return f"{model.name} ({', '.join(facts)})" if facts else model.name
+
+
+def _fit(design: Design, lens: LensFacts) -> str:
+    last = design.model.n_layers - 1
+    estimator = f"the {lens.estimator} estimator" if lens.estimator else "an unrecorded estimator"
+    prompts = f"{lens.n_prompts} prompts" if lens.n_prompts else "an unrecorded number of prompts"
+    if lens.target_layer is None:
+        target = f"an unrecorded block, taken to be the last ({last})"
+    else:
+        target = f"block {lens.target_layer}, the last{'' if lens.target_layer == last else ' but one'}"
+    return f"fitted with {estimator} on {prompts}, mapping to the output of {target}"
+
+
+def _layers(design: Design) -> str:
+    layers = design.layers
+    unbroken = len(layers) > 2 and layers[-1] - layers[0] == len(layers) - 1
+    return f"{layers[0]} to {layers[-1]}" if unbroken else ", ".join(map(str, layers))
+
+
+def _positions(design: Design) -> str:
+    rule = design.params.grid.positions
+    return POSITIONS[rule.rule].format(n=rule.tokens)
+
+
+def cells_per_prompt(design: Design) -> list[int]:
+    searched = (positions for c in design.contrasts for both in c.positions.values() for positions in both)
+    return [len(design.layers) * len(positions) for positions in searched]
+
+
+def _cells(design: Design) -> str:
+    low, high = min(cells := cells_per_prompt(design)), max(cells)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
