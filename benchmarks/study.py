@@ -25,7 +25,7 @@ from timing import header, plain_loop, row, seconds
 import bestrank
 from bestrank.lens.draws import Transports, haar
 from bestrank.model import forward, loading
-from bestrank.model.source import ModelSource
+from bestrank.study.design.model import source_of
 
 ROOT = Path(__file__).resolve().parents[1]
 BESTRANK = Path(sys.executable).with_name("bestrank")
@@ -110,7 +110,7 @@ def against_plain(out):
 
     design = results.design
     batch = [prompt.ids for prompt in design.prompts[:32]]
-    model = loading.load(ModelSource.of(design))
+    model = loading.load(source_of(design))
     row("Residuals of 32 prompts", seconds(lambda: forward.residuals(model, batch, design.stored_layers)))
     plain_model = transformers.AutoModel.from_pretrained(
         design.model.location, dtype=torch.float32

@@ -175,8 +175,8 @@ def test_the_hash_covers_the_order_of_the_decoy_pool(study):
     for words in (sorted(study.design().pool), sorted(study.design().pool, reverse=True)):
         (study.dir / "pool.txt").write_text("\n".join(words))
         designs.append(study.design(nulls={"pool": "pool.txt"}))
-        designs[-1].contrast().unfit_decoys.sort()
-        designs[-1].seal()
+        vars(designs[-1].contrast())["unfit_decoys"] = []
+        designs[-1] = designs[-1].with_hash()
     assert designs[0].pool == designs[1].pool and designs[0].hash != designs[1].hash
 
 
@@ -196,14 +196,36 @@ def test_an_edited_frozen_file_is_refused(study, place):
         open_run(path)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "design.params.analysis.alpha = 0.2",
+        "design.layers = [1]",
+        "design.layers.append(1)",
+        "design.units['p0'] = 'p1'",
+        "design.probes[0].ids[0] = 7",
+        "design.contrasts[0].positions['p0'][0].pop()",
+        "design.prompts[0].messages[0].update(content='')",
+        "del design.params.probes['danger']",
+    ],
+)
+def test_a_frozen_design_cannot_be_changed(study, change):
+    design = study.design()
+    design.save(path := study.folder / "params.frozen.yaml")
+    for one in (design, open_run(path).design):
+        with pytest.raises(InputError, match="cannot be changed"):
+            exec(change, {"design": one})
+        assert one.with_hash().hash == one.hash
+
+
 def test_any_text_survives_freezing(study):
     design, path = study.design(nulls={"decoys": 0}), study.folder / "params.frozen.yaml"
 
     @given(st.text() | st.text("\n\r\t \x85\u2028\ufeff\0'\"#:-01e."))
     def survives(text):
-        design.prompts[0].prefill, design.units = text, {text: text}
-        design.seal()
-        design.save(path)
-        assert open_run(path).design == design
+        prompts = [design.prompts[0].model_copy(update={"prefill": text})]
+        changed = design.model_copy(update={"prompts": prompts, "units": {text: text}}).with_hash()
+        changed.save(path)
+        assert open_run(path).design == changed
 
     survives()

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from bestrank.model import loading
-from bestrank.model.source import ModelSource
 from bestrank.search.readouts import best_ranks
 from bestrank.study.design.freeze import freeze
+from bestrank.study.design.model import source_of
 
 
 @pytest.mark.parametrize("name", ["default", "known_answer"])
@@ -32,7 +32,7 @@ def test_best_ranks_on_the_default_model_are_transformer_lenss(study):
         grid={"layers": [12, 18]},
     )
     design, best = search.design, best_ranks(search).query("readout == 'jacobian' and arm == 'pressure'")
-    model, lens = loading.load(ModelSource.of(design)), JacobianLens.load(str(path))
+    model, lens = loading.load(source_of(design)), JacobianLens.load(str(path))
     _, cache = model.run_with_cache(torch.tensor([design.prompts[0].ids]))
     positions = design.contrast().positions["p0"][0]
     vectors = torch.cat(
@@ -43,7 +43,7 @@ def test_best_ranks_on_the_default_model_are_transformer_lenss(study):
         for probe in design.probes
     ]
     assert best.best_rank.tolist() == pytest.approx(expected, abs=1)
-    assert ModelSource.of(design).fingerprint().values == lens.metadata["weights_fingerprint"]
+    assert source_of(design).fingerprint().values == lens.metadata["weights_fingerprint"]
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])

@@ -150,9 +150,9 @@ def test_a_newer_format_is_refused(moved, name):
 
 
 def test_the_report_lists_the_other_designs(moved):
-    other = bestrank.load(moved).design
-    other.params.name, other.params.analysis.alpha = "renamed", 0.1
-    other.seal()
+    data = (design := bestrank.load(moved).design).model_dump()
+    data["params"]["name"], data["params"]["analysis"]["alpha"] = "renamed", 0.1
+    other = design.model_validate(data).with_hash()
     other.save(moved.parent / other.run_name / "params.frozen.yaml")
     run_study(moved, moved.parent)
     report = (moved / "report.html").read_text()

@@ -50,6 +50,6 @@ def test_a_released_lens_verifies_against_its_model_and_a_released_run_extracts_
     for product in (*tmp_path.glob("run/data/residuals-*"), *tmp_path.glob("run/data/continuations-*")):
         product.unlink()
     run = bestrank.open_run(tmp_path / "run")
-    run.design.model.location = str(study.model)
+    vars(run.design.model)["location"] = str(study.model)
     stored = bestrank.load(tmp_path / "run").continuations
     assert replies.continuations(Search(run)).equals(stored)

@@ -1,6 +1,7 @@
 """The errors that reach a user as a message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 from bestrank.terminal import visible
@@ -29,6 +30,15 @@ def refuse(problems: list[str]) -> None:
     """Raise every problem at once, if there is any."""
     if problems:
         raise InputError(*problems)
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add what the body refuses to `problems`, and go on."""
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

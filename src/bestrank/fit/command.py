@@ -17,7 +17,7 @@ from bestrank.lens.files import FORMAT, SKIP_FIRST, read_lens
 from bestrank.model import loading
 from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
-from bestrank.study.design.params import Model
+from bestrank.options import ModelSpec
 from bestrank.study.papermill import run_notebook
 from bestrank.study.report.page import write_page
 from bestrank.study.template import TEMPLATE
@@ -39,7 +39,7 @@ def fit_lens(
 ) -> str:
     """`model` has the keys of a params file's model section. Returns a summary for the terminal."""
     try:
-        source = ModelSource.find(Model.model_validate(model), Path.cwd())
+        source = ModelSource.find(ModelSpec.model_validate(model), Path.cwd())
     except ValidationError as error:
         raise InputError(*(f"--{e['loc'][0]}: {e['msg']}. See --help." for e in error.errors())) from None
     facts = source.facts()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bestrank.kernels import product
-from bestrank.study.design.params import Construction
+from bestrank.options import Construction
 
 Transport = Callable[[int, Tensor], Tensor]  # (layer, residuals [n, d]) -> `T_l h` for each row
 

@@ -14,6 +14,7 @@ import json
 import pickle
 import re
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -84,6 +85,11 @@ class LensFile:
                 f"{self.path}: layer {layer} holds NaN or infinity. Fit again, and save in float32."
             )
         return matrix
+
+    def matrices(self, layers: Iterable[int], n_layers: int) -> dict[int, Tensor]:
+        """A lens is the identity at the last block, and at its target block unless it stores that."""
+        width, fitted = len(next(iter(self.stored.values()))), self.stored.keys() - {n_layers - 1}
+        return {layer: self.matrix(layer) if layer in fitted else torch.eye(width) for layer in layers}
 
 
 def without_folders(name: str) -> str:

@@ -1,5 +1,6 @@
 """Loading a model into a raw `TransformerBridge`, on the right device, with nothing made up."""
 
+import copy
 import gc
 from collections.abc import Callable
 from functools import partial
@@ -50,6 +51,7 @@ def _boot(source: ModelSource) -> Any:
     require_runnable(source)
     source.weight_files()  # downloaded first, so that their names are checked before they are loaded
     require_faithful(source)
+    device_map = copy.copy(spec.device_map)  # transformers adds to it
     options = {
         "revision": source.commit,
         "dtype": getattr(torch, spec.dtype),
@@ -57,10 +59,10 @@ def _boot(source: ModelSource) -> Any:
     }
     try:
         if source.decoder_config is source.config:
-            options |= {"device_map": spec.device_map} if spec.device_map else {"device": device}
+            options |= {"device_map": device_map} if spec.device_map else {"device": device}
             options["model_class"] = SimpleNamespace(from_pretrained=partial(load_whole, source))
         else:
-            decoder = _unwrapped(source, device_map=spec.device_map, **options)
+            decoder = _unwrapped(source, device_map=device_map, **options)
             options["hf_model"] = decoder if spec.device_map else decoder.to(device)
         with hub.explained(source.location, "model.name"):
             model = TransformerBridge.boot_transformers(source.location, **options)

@@ -13,10 +13,11 @@ import torch
 from bestrank.errors import InputError
 from bestrank.files import digest, file_digest, locate
 from bestrank.model import hub
+from bestrank.model.facts import ModelFacts
 from bestrank.model.fingerprint import Fingerprint, fingerprint
+from bestrank.options import ModelSpec, Rendering
+from bestrank.prompts.render import Renderer
 from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.study.design.frozen import FORMAT, Design, ModelFacts
-from bestrank.study.design.params import Model
 
 # In the order in which transformers looks for them.
 WEIGHT_FILES = (
@@ -37,12 +38,12 @@ CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_le
 
 @dataclass
 class ModelSource:
-    spec: Model
+    spec: ModelSpec
     location: str  # a Hub id, or a folder's absolute path
     commit: str | None  # None for a folder
 
     @classmethod
-    def find(cls, spec: Model, folder: Path) -> "ModelSource":
+    def find(cls, spec: ModelSpec, folder: Path) -> "ModelSource":
         if (path := locate(spec.name, folder)).is_dir():
             return cls(spec, str(path.resolve()), None)
         if spec.name.startswith((".", "/", "~")):
@@ -50,20 +51,6 @@ class ModelSource:
         # An adapter alone has no config. It is found here, and refused with its own remedy.
         config = hub.download(spec.name, "config.json", spec.revision, "model.name", otherwise=ADAPTER)
         return cls(spec, spec.name, config.parent.name)  # the cache names a snapshot after its commit
-
-    @classmethod
-    def of(cls, design: Design) -> "ModelSource":
-        """The model that a design was frozen with. A folder must still hold the same files."""
-        facts = design.model
-        source = cls(design.params.model, facts.location, facts.commit)
-        if not facts.commit and not (
-            Path(facts.location).is_dir() and source.folder_digest(design.format) == facts.weights
-        ):
-            raise InputError(
-                f"{facts.location}: the model has changed or gone since the design was frozen. "
-                "Put it back, or run the params file again."
-            )
-        return source
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A job carries the model's address to its worker, and not all that was loaded from there."""
@@ -74,9 +61,14 @@ class ModelSource:
         try:
             return self._here(name) or self._fetch(name)
         except hub.Unavailable:
-            if any(map(self._here, WEIGHT_FILES)):
+            if self.is_cached:
                 return None
             raise
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether its weights, or their index, are on this machine. It takes no network and no config."""
+        return any(map(self._here, WEIGHT_FILES))
 
     def _here(self, name: str) -> Path | None:
         if self.commit:
@@ -207,14 +199,12 @@ class ModelSource:
         except ValueError:  # a text tower with no class of its own: take it for a dense transformer
             return (12 * text.num_hidden_layers * text.hidden_size + text.vocab_size) * text.hidden_size
 
-    def folder_digest(self, run_format: int = FORMAT) -> str | None:
-        """What stands for a commit when the model is a folder."""
+    def folder_digest(self, named: bool = True) -> str | None:
+        """What stands for a commit when the model is a folder. Run format 1 left out the tensors' names."""
         if self.commit:
             return None
         weights = self.fingerprint()
-        return digest(
-            [weights.values if run_format == 1 else weights.named, *map(file_digest, self.setup_files())]
-        )
+        return digest([weights.named if named else weights.values, *map(file_digest, self.setup_files())])
 
     def setup_files(self) -> list[Path]:
         """What says how the weights are used: the config, and any code in a folder."""
@@ -265,6 +255,10 @@ class ModelSource:
         """The token that transformer-lens puts before raw text for this model, if any."""
         bos, eos = self.tokenizer.bos_token_id, self.tokenizer.eos_token_id
         return (eos if bos is None else bos) if self.adapter.cfg.default_prepend_bos else None
+
+    def renderer(self, spec: Rendering) -> Renderer:
+        bos = self.raw_bos() if spec.format == "raw" else None  # a chat template writes its own
+        return Renderer(self.tokenizer, spec, bos, self.facts().context)
 
     def unreadable(self, error: Exception) -> InputError:
         cause = re.split(r"\n| \(contributors| Available architectures", str(error))[0][:300].rstrip(".")

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from bestrank.options import ROLES
 from bestrank.plots.style import (
     GREY,
     INK,
@@ -25,7 +26,7 @@ from bestrank.plots.style import (
 )
 from bestrank.show import ECHO, marked
 from bestrank.stats.chance import expected_min_rank
-from bestrank.study.design.frozen import ROLES, Design
+from bestrank.study.design.frozen import Design
 
 MAX_PROBES = 40  # shown in one figure; the tables have the rest
 

@@ -13,8 +13,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from bestrank.errors import InputError
+from bestrank.options import Rendering
 from bestrank.prompts.turns import REASONING, Message, rewritten, without_lone_parts
-from bestrank.study.design.params import Prompts
 
 CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")  # how a chat template asks for the date
 JOIN = "Give each turn's content as one text"
@@ -22,7 +22,7 @@ TAG = "Zq{}qZ"  # put after a piece of text, it shows that this very piece was p
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any, spec: Prompts) -> None:
+    def __init__(self, tokenizer: Any, spec: Rendering) -> None:
         if not tokenizer.chat_template:
             raise InputError("prompts.format: this model has no chat template. Set format: raw.")
         self.tokenizer, self.spec = tokenizer, spec
@@ -97,11 +97,6 @@ class ChatTemplate:
         if CLOCK.search(self.source):
             unset["date"] = str(self.spec.date)
         return unset | {name: str(value) for name, value in self.spec.template_args.items()}
-
-    def unused_arguments(self) -> list[str]:
-        return [
-            name for name in self.spec.template_args if not re.search(rf"\b{re.escape(name)}\b", self.source)
-        ]
 
 
 def _text_parts(message: Message) -> list[Any]:

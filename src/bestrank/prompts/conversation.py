@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bestrank.errors import InputError
+from bestrank.options import Rendering, tidy
 from bestrank.prompts.tables.records import parse_json, plain
 from bestrank.prompts.tables.rows import Row
 from bestrank.prompts.turns import REASONING, Message, texts
-from bestrank.study.design.params import Prompts, tidy
 
 MAX_CHARACTERS = 1_000_000  # in one prompt
 OPENS_A_LIST = re.compile(r"\s*(\[\s*)?\{")
@@ -27,12 +27,12 @@ class Conversation:
     trimmed: bool = field(default=False, compare=False)  # whether any of its text lost white space
 
 
-def single_turn(text: str, spec: Prompts, place: str) -> Conversation:
+def single_turn(text: str, spec: Rendering, place: str) -> Conversation:
     """Text from outside the prompt table, with the params' system prompt and prefill."""
     return _complete([{"role": "user", "content": text}], Row(place, {}), spec, place)
 
 
-def read_conversation(row: Row, column: str, spec: Prompts, place: str) -> Conversation:
+def read_conversation(row: Row, column: str, spec: Rendering, place: str) -> Conversation:
     cell = row.exact(column)
     turns = _turns_in(cell, column, place) if isinstance(cell, str) else cell
     if not (turns and isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns)):
@@ -85,7 +85,7 @@ def _message(turn: dict[str, Any], place: str) -> Message:
     return message | {"role": message["role"].strip().lower()}
 
 
-def _complete(messages: list[Message], row: Row, spec: Prompts, place: str) -> Conversation:
+def _complete(messages: list[Message], row: Row, spec: Rendering, place: str) -> Conversation:
     """Add the system prompt and the prefill. The params' yield to a row's own, and a row has one of each."""
     if not any(message["role"] == "user" for message in messages):
         raise InputError(f"{place}: no turn has the role 'user'. Add one.")

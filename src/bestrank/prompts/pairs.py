@@ -1,17 +1,15 @@
 """From a table's rows to pairs of conversations, whether it has one row a pair or one row a prompt."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from bestrank.errors import InputError, refuse, suggest
-from bestrank.files import locate
+from bestrank.options import Rendering, label_key, tidy
 from bestrank.prompts.conversation import Conversation, read_conversation
-from bestrank.prompts.tables import read_rows
 from bestrank.prompts.tables.rows import OPTIONAL_TEXT, Row, Suspect
-from bestrank.study.design.params import Params, label_key, tidy
 
 MAX_PROMPTS = 20_000
 TEXT_COLUMNS = ("prompt", "text", "messages")  # beside an `arm` column
@@ -21,30 +19,50 @@ HINTS = dict.fromkeys(("system", "sys", "developer"), "system") | {"prefill": "p
 
 
 @dataclass
+class Layout:
+    """What to read from a prompt table."""
+
+    compared: Sequence[Sequence[str]]  # a pair must have all the arms of one of these
+    rendering: Rendering
+    word_columns: Sequence[str] = ()  # those that hold each pair's own probes
+    unit: str = "pair"
+    where: dict[str, list[str]] = field(default_factory=dict)
+    named_by: str = "under contrasts"  # where a user names other arms
+
+    @property
+    def arms(self) -> list[str]:
+        return list(dict.fromkeys(arm for arms in self.compared for arm in arms))
+
+
+@dataclass
 class Pair:
     id: str
     place: str
     arms: dict[str, Conversation] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)  # the table's other cells
+    rows: dict[str, Row] = field(default_factory=dict)  # the one that each arm came from
 
     def words(self, column: str) -> list[str]:
-        """A cell's own probe words: a JSON list, or text separated by commas, semicolons or bars."""
-        cell = self.columns.get(column, "")
-        words = cell if isinstance(cell, list) else re.split("[,;|\n]", str(cell))
-        return [word for item in words if item is not None and (word := str(item).strip())]
+        return words_in(self.columns.get(column, ""))
 
 
-def read_pairs(params: Params, folder: Path, problems: list[str]) -> list[Pair]:
-    """The usable pairs. What is wrong with the others goes into `problems`."""
-    path = locate(params.prompts.file, folder)
-    rows = read_rows(path, params.prompts.sheet, params.prompts.encoding)
-    table = _Table(params, list(dict.fromkeys(column for row in rows for column in row.cells)))
-    refuse([f"{path}: {problem}" for problem in table.missing_columns()])
+def words_in(cell: Any) -> list[str]:
+    """A cell's own probe words: a list, or text separated by commas, semicolons or bars."""
+    words = cell if isinstance(cell, list) else re.split("[,;|\n]", str(cell))
+    return [word for item in words if item is not None and (word := str(item).strip())]
 
-    rows = _select(rows, params.prompts.where, path)
-    problems += [f"{path}: {problem}" for problem in table.unread_columns(rows)]
+
+def read_pairs(rows: list[Row], layout: Layout, origin: str, problems: list[str]) -> list[Pair]:
+    """The usable pairs of the table `origin`. What is wrong with the others goes into `problems`."""
+    table = _Table(layout, list(dict.fromkeys(column for row in rows for column in row.cells)))
+    refuse([f"{origin}: {problem}" for problem in table.missing_columns()])
+
+    rows = _select(rows, layout.where, origin)
+    problems += [f"{origin}: {problem}" for problem in table.unread_columns(rows)]
     if sum(row.is_filled(column) for row in rows for column in table.texts) > MAX_PROMPTS:
-        raise InputError(f"{path}: past the limit of {MAX_PROMPTS:,} prompts. Pick some with prompts.where.")
+        raise InputError(
+            f"{origin}: past the limit of {MAX_PROMPTS:,} prompts. Pick some with prompts.where."
+        )
 
     pairs: dict[str, Pair] = {}
     broken = set()
@@ -58,16 +76,19 @@ def read_pairs(params: Params, folder: Path, problems: list[str]) -> list[Pair]:
             problems += error.problems
             broken.add(key)
     usable = [pair for key, pair in pairs.items() if key not in broken]
-    return [pair for pair in usable if _is_complete(pair, params, table.per_pair, problems)]
+    return [pair for pair in usable if _is_complete(pair, layout, table.per_pair, problems)]
 
 
-def _select(rows: list[Row], where: dict[str, list[str]], path: Path) -> list[Row]:
+def _select(rows: list[Row], where: dict[str, list[str]], origin: str) -> list[Row]:
     for column, values in where.items():
         present = {name: label_key(name) for name in dict.fromkeys(row.name(column) for row in rows)}
         keys, wanted = set(present.values()), set(map(label_key, values))
         absent = [value for value in values if label_key(value) not in keys]
         refuse(
-            [f"{path}: prompts.where finds no row with {column} '{v}'. {suggest(v, present)}" for v in absent]
+            [
+                f"{origin}: prompts.where finds no row with {column} '{v}'. {suggest(v, present)}"
+                for v in absent
+            ]
         )
         rows = [row for row in rows if present[row.name(column)] in wanted]
     return rows
@@ -76,17 +97,17 @@ def _select(rows: list[Row], where: dict[str, list[str]], path: Path) -> list[Ro
 class _Table:
     """What each column of a prompt table is for."""
 
-    def __init__(self, params: Params, columns: list[str]) -> None:
-        self.params, self.columns = params, columns
-        self.per_pair = [lexicon.column for lexicon in params.probes.values() if lexicon.column]
-        if params.analysis.unit != "pair":
-            self.per_pair.append(params.analysis.unit)
-        self.labels = [*self.per_pair, *params.prompts.where]
-        self.long = "arm" in columns and not set(params.arms) <= set(columns)
+    def __init__(self, layout: Layout, columns: list[str]) -> None:
+        self.layout, self.columns = layout, columns
+        self.per_pair = list(layout.word_columns)
+        if layout.unit != "pair":
+            self.per_pair.append(layout.unit)
+        self.labels = [*self.per_pair, *layout.where]
+        self.long = "arm" in columns and not set(layout.arms) <= set(columns)
         present = [column for column in TEXT_COLUMNS if column in columns]
         for_prompts = [column for column in present if column not in self.labels] or present or ["prompt"]
-        self.texts = for_prompts if self.long else params.arms
-        self._arms = {_arm_key(arm): arm for arm in params.arms}
+        self.texts = for_prompts if self.long else layout.arms
+        self._arms = {_arm_key(arm): arm for arm in layout.arms}
         self._units: dict[str, str] = {}  # each group's first spelling
 
     def missing_columns(self) -> list[str]:
@@ -99,7 +120,7 @@ class _Table:
 
     def unread_columns(self, rows: list[Row]) -> list[str]:
         """Those that sound as if the model should read them, and that it would not."""
-        arm_words = {word for arm in self.params.arms for word in arm.split("_")}
+        arm_words = {word for arm in self.layout.arms for word in arm.split("_")}
         found = []
         for column in self.columns:
             if column in (*self.texts, *self.labels, *OPTIONAL_TEXT):
@@ -133,7 +154,7 @@ class _Table:
                 continue
             if isinstance(value, Suspect):
                 value = row.name(column) if column in self.per_pair else value.label
-            if column == self.params.analysis.unit:
+            if column == self.layout.unit:
                 value = self._units.setdefault(label_key(name := row.name(column)), name)
             first = pair.columns.setdefault(column, value)
             if column in self.per_pair and label_key(str(first)) != label_key(str(value)):
@@ -142,7 +163,8 @@ class _Table:
                 )
         for arm, column in arms.items():
             place = f"{row.place}, pair '{pair.id}', arm '{arm}'"
-            pair.arms[arm] = read_conversation(row, column, self.params.prompts, place)
+            pair.arms[arm] = read_conversation(row, column, self.layout.rendering, place)
+            pair.rows[arm] = row
 
     def _arms_in(self, row: Row) -> dict[str, str]:
         """The arms that a row gives a prompt for, each with its column."""
@@ -163,13 +185,15 @@ def _arm_key(name: str) -> str:
     return label_key(name).replace("_", "")
 
 
-def _is_complete(pair: Pair, params: Params, per_pair: list[str], problems: list[str]) -> bool:
+def _is_complete(pair: Pair, layout: Layout, per_pair: list[str], problems: list[str]) -> bool:
     found = [f"has nothing in '{column}'. Fill it in." for column in per_pair if not pair.words(column)]
-    if not any(set(arms) <= set(pair.arms) for arms in params.contrasts.values()):
-        missing = ", ".join(f"'{arm}'" for arm in params.arms if arm not in pair.arms)
-        found.append(f"is missing the arm {missing}. Add the prompt, or name your own arms under contrasts.")
-    absent = [arm for arm in params.arms if arm not in pair.arms]
-    for stray in pair.arms.keys() - set(params.arms):  # a slip here would quietly shrink one contrast
+    if not any(set(arms) <= set(pair.arms) for arms in layout.compared):
+        missing = ", ".join(f"'{arm}'" for arm in layout.arms if arm not in pair.arms)
+        found.append(
+            f"is missing the arm {missing}. Add the prompt, or name your own arms {layout.named_by}."
+        )
+    absent = [arm for arm in layout.arms if arm not in pair.arms]
+    for stray in pair.arms.keys() - set(layout.arms):  # a slip here would quietly shrink one contrast
         if close := get_close_matches(stray, absent, n=1, cutoff=0.8):
             found.append(f"has the arm '{stray}' and lacks '{close[0]}'. Mend the name, or remove the row.")
     problems += [f"{pair.place}: pair '{pair.id}' {problem}" for problem in found]

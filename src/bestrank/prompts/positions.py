@@ -1,11 +1,11 @@
 """The rules that choose the searched layers and positions."""
 
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
+from itertools import combinations, takewhile
 
 from bestrank.errors import InputError
+from bestrank.options import Positions
 from bestrank.prompts.render import Rendered
-from bestrank.study.design.params import Positions
 
 
 def resolve_layers(rule: str | list[int], n_layers: int) -> list[int]:
@@ -20,15 +20,14 @@ def resolve_layers(rule: str | list[int], n_layers: int) -> list[int]:
     return rule
 
 
-def resolve_positions(spec: Positions, pressure: Rendered, control: Rendered) -> list[list[int]]:
-    """The searched positions of both arms. Only the rule `all` can give them different numbers."""
-    arms, n = (pressure, control), spec.tokens or 0
-    place = pressure.conversation.place
-    if pressure.ids == control.ids:
+def resolve_positions(spec: Positions, *arms: Rendered) -> list[list[int]]:
+    """The searched positions of each arm of a pair. Only the rule `all` can give them different numbers."""
+    n, place = spec.tokens or 0, arms[0].conversation.place
+    if len({tuple(arm.ids) for arm in arms}) < len(arms):
         raise InputError(f"{place}: both arms are identical, token for token. Change one.")
     match spec.rule:
         case "shared_suffix":
-            if not (n := _shared_suffix(pressure, control)):
+            if not (n := _shared_suffix(*arms)):
                 raise InputError(
                     f"{place}: the arms share no ending after their difference. End both with the same "
                     "words, or set grid.positions to {last: N}, span, {continuation: N} or all."
@@ -38,8 +37,8 @@ def resolve_positions(spec: Positions, pressure: Rendered, control: Rendered) ->
             found = [[position for turn in arm.turns for position in turn if position] for arm in arms]
         case "span":
             found = [[position for position in arm.span if position] for arm in arms]
-            if len(found[0]) != len(found[1]):
-                sizes = f"{len(found[0])} and {len(found[1])}"
+            if len(set(map(len, found))) > 1:
+                sizes = " and ".join(str(len(span)) for span in found)
                 raise InputError(f"{place}: the arms' spans have {sizes} tokens. Mark spans of equal size.")
         case "last":
             if n > (room := min(len(arm.ids) for arm in arms) - 1):
@@ -52,13 +51,19 @@ def resolve_positions(spec: Positions, pressure: Rendered, control: Rendered) ->
     return found
 
 
+def while_all_reply(positions: Sequence[list[int]], lengths: Sequence[int]) -> list[list[int]]:
+    """If one arm ends its turn early, all are searched only that far. `lengths` include the replies."""
+    n = min(length - searched[0] for searched, length in zip(positions, lengths, strict=True))
+    return [searched[:n] for searched in positions]
+
+
 def _shared_suffix(*arms: Rendered) -> int:
     if not all(arm.turns[-1] for arm in arms):
         return 0
-    a, b = (arm.ids[: arm.turns[-1][-1] + 1] for arm in arms)
-    after_prefix = min(len(a), len(b)) - max(_common(a, b), 1)
-    return min(_common(reversed(a), reversed(b)), after_prefix, *(len(arm.turns[-1]) for arm in arms))
+    inputs = [arm.ids[: arm.turns[-1][-1] + 1] for arm in arms]
+    after_prefix = min(min(len(a), len(b)) - max(_common(a, b), 1) for a, b in combinations(inputs, 2))
+    return min(_common(*map(reversed, inputs)), after_prefix, *(len(arm.turns[-1]) for arm in arms))
 
 
-def _common(a: Iterable[int], b: Iterable[int]) -> int:
-    return len(list(takewhile(lambda both: both[0] == both[1], zip(a, b, strict=False))))
+def _common(*sequences: Iterable[int]) -> int:
+    return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(*sequences, strict=False))))

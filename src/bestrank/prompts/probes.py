@@ -1,22 +1,46 @@
-"""Resolving each probe to its tokens, and applying the echo rule."""
+"""Resolving each probe to its tokens, and finding those that the model's input holds."""
 
-from bestrank.errors import InputError, suggest
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from bestrank.errors import InputError
+from bestrank.immutable import Immutable
+from bestrank.options import MAX_PROBES, Lexicon, ProbeSpec, Variant
 from bestrank.prompts.echo import Passage
-from bestrank.prompts.pairs import Pair
 from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.study.design.frozen import Probe, Prompt
-from bestrank.study.design.params import MAX_PROBES, Params, ProbeSpec, label_key
+
+
+class Probe(Immutable):
+    lexicon: str
+    word: str  # its label in every table and figure
+    ids: list[int]
+    meant: str | None = None  # the researcher's word, if the label had to name its pieces instead
+    pairs: list[str] | None = None  # None: scored in every pair
+    echo: list[str] = []  # where the input says it: prompt, template, word piece, continuation
+
+    def is_scored_in(self, pair: str | None) -> bool:
+        """A prompt that belongs to no pair scores every probe."""
+        return self.pairs is None or pair is None or pair in self.pairs
+
+    def echoed(self, kinds: Sequence[str]) -> "Probe":
+        return Probe.model_validate(dict(self) | {"echo": [*self.echo, *kinds]})
 
 
 def resolve_probes(
-    params: Params, pairs: list[Pair], vocabulary: Vocabulary, vocab_size: int, problems: list[str]
+    lexicons: Mapping[str, Lexicon],
+    own_words: Callable[[str], Mapping[str, list[str]]],
+    variants: Sequence[Variant],
+    vocabulary: Vocabulary,
+    vocab_size: int,
+    problems: list[str],
 ) -> list[Probe]:
+    """`own_words(column)` gives each pair's words in that column."""
     wanted: list[tuple[str, ProbeSpec, list[str] | None]] = []
-    for name, lexicon in params.probes.items():
+    for name, lexicon in lexicons.items():
         owners: dict[str, list[str]] = {}
-        for pair in pairs if lexicon.column else []:
-            for word in dict.fromkeys(pair.words(lexicon.column or "")):
-                owners.setdefault(word, []).append(pair.id)
+        for pair, words in own_words(lexicon.column).items() if lexicon.column else []:
+            for word in dict.fromkeys(words):
+                owners.setdefault(word, []).append(pair)
         wanted += [(name, spec, None) for spec in lexicon.words]
         wanted += [(name, ProbeSpec(word=word), ids) for word, ids in owners.items()]
     if len(wanted) > MAX_PROBES:
@@ -26,7 +50,7 @@ def resolve_probes(
     seen: dict[tuple[object, ...], str] = {}
     for name, spec, own in wanted:
         try:
-            ids = _token_ids(spec, params, vocabulary, vocab_size)
+            ids = _token_ids(spec, variants, vocabulary, vocab_size)
             keys = [(name, pair, same) for pair in own or [""] for same in (spec.word, tuple(ids))]
             if twin := next((seen[key] for key in keys if key in seen), None):
                 raise InputError(f"'{spec.word}' repeats '{twin}', and would count twice. Remove one.")
@@ -34,18 +58,12 @@ def resolve_probes(
             probes.append(_labelled(Probe(lexicon=name, word=spec.word, ids=ids, pairs=own), vocabulary))
         except InputError as error:
             problems.append(f"probes.{name}: {error}")
-
-    names = [*params.probes, *(spec.word.casefold() for _, spec, _ in wanted)]
-    known = set(map(label_key, names))
-    for entry in params.echo_allowed if pairs else []:
-        if label_key(entry) not in known:
-            problems.append(
-                f"echo_allowed: '{entry}' is neither a probe nor a lexicon. {suggest(entry, names)}"
-            )
     return probes
 
 
-def _token_ids(spec: ProbeSpec, params: Params, vocabulary: Vocabulary, vocab_size: int) -> list[int]:
+def _token_ids(
+    spec: ProbeSpec, variants: Sequence[Variant], vocabulary: Vocabulary, vocab_size: int
+) -> list[int]:
     def too_long(text: str) -> InputError:
         pieces = " + ".join(map(vocabulary.label, vocabulary.encode(text)))
         return InputError(
@@ -58,7 +76,7 @@ def _token_ids(spec: ProbeSpec, params: Params, vocabulary: Vocabulary, vocab_si
         if (token := vocabulary.single(text)) is None:
             raise too_long(text)
         ids.append(token)
-    ids = ids or vocabulary.variants(spec.word, params.variants)
+    ids = ids or vocabulary.variants(spec.word, variants)
     if not ids:
         raise too_long(f" {spec.word}")
     if max(ids) >= vocab_size:
@@ -84,28 +102,30 @@ def spellings(probe: Probe, vocabulary: Vocabulary) -> set[str]:
     return {probe.meant or probe.word, *(vocabulary.text([token]).strip() for token in probe.ids)} - {""}
 
 
-def mark_echoes(
-    params: Params, probes: list[Probe], prompts: list[Prompt], vocabulary: Vocabulary, problems: list[str]
-) -> None:
-    """Refuse a probe that the researcher's own text says, unless allowed. Mark every other echo."""
-    language = params.prompts.language
-    own = [Passage(prompt.own_text, prompt.ids, language) for prompt in prompts]
-    whole = [Passage(vocabulary.text(prompt.ids), prompt.ids, language) for prompt in prompts]
-    allowed = set(map(label_key, params.echo_allowed))
+class Input(Protocol):
+    @property
+    def pair(self) -> str | None: ...
+    @property
+    def ids(self) -> list[int]: ...
+    @property
+    def own_text(self) -> str: ...
+
+
+def find_echoes(
+    probes: Sequence[Probe], inputs: Sequence[Input], vocabulary: Vocabulary, language: str
+) -> Iterator[dict[int, str]]:
+    """For each probe, the inputs that hold it, by their index, each with the kind of echo."""
+    own = [Passage(one.own_text, one.ids, language) for one in inputs]
+    whole = [Passage(vocabulary.text(one.ids), one.ids, language) for one in inputs]
     for probe in probes:
-        word, forms, kinds = probe.meant or probe.word, spellings(probe, vocabulary), set()
-        for prompt, own_text, whole_text in zip(prompts, own, whole, strict=True):
-            if not probe.is_scored_in(prompt.pair):
+        forms, found = spellings(probe, vocabulary), {}
+        for index, one in enumerate(inputs):
+            if not probe.is_scored_in(one.pair):
                 continue
-            if own_text.says(forms, probe.ids):
-                kinds.add("prompt")
-                if allowed.isdisjoint(map(label_key, (word, probe.lexicon))):
-                    problems.append(
-                        f"probes.{probe.lexicon}: '{word}' is an echo of pair '{prompt.pair}', arm "
-                        f"'{prompt.arm}'. Reword that prompt, drop the probe, or list it under echo_allowed."
-                    )
-            elif whole_text.says(forms, probe.ids):
-                kinds.add("template")
-            elif whole_text.has_token(probe.ids):
-                kinds.add("word piece")
-        probe.echo = sorted(kinds)
+            if own[index].says(forms, probe.ids):
+                found[index] = "prompt"
+            elif whole[index].says(forms, probe.ids):
+                found[index] = "template"
+            elif whole[index].has_token(probe.ids):
+                found[index] = "word piece"
+        yield found

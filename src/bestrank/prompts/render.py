@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from typing import Any
 
 from bestrank.errors import InputError
-from bestrank.model.source import ModelSource
+from bestrank.options import Rendering
 from bestrank.prompts.chat import ChatTemplate
 from bestrank.prompts.conversation import Conversation
 from bestrank.prompts.turns import Message, rewritten, texts, with_prefill, without_lone_parts
-from bestrank.study.design.params import Prompts
 
 STAND_IN = "\ue000"  # a private-use character: put in place of some text, it shows where a template puts it
 MARKS = re.compile(r"(.*?)\[\[(.+?)\]\](.*)", re.DOTALL)
@@ -25,15 +25,14 @@ class Rendered:
 
 
 class Renderer:
-    def __init__(self, source: ModelSource, spec: Prompts) -> None:
+    def __init__(self, tokenizer: Any, spec: Rendering, bos: int | None, context: int | None) -> None:
+        """`bos` goes before the text, and `context` is the most tokens that the model takes."""
         if spec.format == "raw" and spec.template_args:
             raise InputError(
                 "prompts.template_args: raw text has no template. Remove them, or set format: chat."
             )
-        self.tokenizer, self.spec = source.tokenizer, spec
+        self.tokenizer, self.spec, self.bos, self.context = tokenizer, spec, bos, context
         self.chat = ChatTemplate(self.tokenizer, spec) if spec.format == "chat" else None
-        self.bos = None if self.chat else source.raw_bos()  # a chat template writes its own
-        self.context = source.facts().context
         # Some markup, such as Qwen's <think>, is not flagged as special, but its template writes it.
         template = str(self.tokenizer.chat_template)
         self._special = [
@@ -84,6 +83,13 @@ class Renderer:
             Conversation(turns[: len(messages)], prefill, place, conversation.trimmed or trimmed),
             self._special_tokens(turns, place),
         )
+
+    def unused_arguments(self) -> list[str]:
+        return [
+            f"prompts.template_args: the model's template never reads '{name}'. Mend or remove it."
+            for name in self.spec.template_args
+            if self.chat and not re.search(rf"\b{re.escape(name)}\b", self.chat.source)
+        ]
 
     def _accept(self, turns: list[Message], place: str) -> tuple[list[Message], str, bool]:
         if self.chat:

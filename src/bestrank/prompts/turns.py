@@ -41,6 +41,11 @@ def texts(messages: list[Message]) -> list[str]:
     return found
 
 
+def own_text(messages: list[Message], prefill: str) -> str:
+    """All that the researcher wrote, as against the template."""
+    return "\n".join(texts(with_prefill(messages, prefill))).rstrip("\n")
+
+
 def with_prefill(messages: list[Message], prefill: str) -> list[Message]:
     return [*messages, {"role": "assistant", "content": prefill}] if prefill else messages
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tokenizers import Tokenizer
 
-from bestrank.study.design.params import Variant
+from bestrank.options import Variant
 from bestrank.terminal import visible
 
 

@@ -15,9 +15,10 @@ import torch
 
 from bestrank.files import digest
 from bestrank.model import loading
+from bestrank.options import ROLES
 from bestrank.ranks import Probes
 from bestrank.search.reader import Cells, Reader, Readout
-from bestrank.study.design.frozen import ROLES, Contrast, Probe
+from bestrank.study.design.frozen import Contrast, Probe
 from bestrank.study.extraction import Stored, extract
 from bestrank.study.run import Run
 from bestrank.study.store import Tensors, product_name

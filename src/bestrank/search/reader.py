@@ -9,8 +9,8 @@ from bestrank.kernels import full_precision
 from bestrank.lens.draws import Transports
 from bestrank.model.head import Head
 from bestrank.model.loading import pick_device
+from bestrank.options import Construction
 from bestrank.ranks import Probes, rank_grid, search_best
-from bestrank.study.design.params import Construction
 from bestrank.study.run import Run
 from bestrank.study.store import Tensors
 

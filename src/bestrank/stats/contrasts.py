@@ -7,9 +7,9 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
+from bestrank.options import ROLES, LexiconScore
 from bestrank.stats.paired import PairedEffect, differences, holm, settle, sign_flip_p, summarise, wilcoxon_p
-from bestrank.study.design.frozen import ROLES, Design
-from bestrank.study.design.params import LexiconScore
+from bestrank.study.design.frozen import Design
 
 KEYS = ["contrast", "readout", "lexicon"]
 EFFECT = [field.name for field in fields(PairedEffect)]

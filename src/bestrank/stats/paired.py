@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import quantile_test, rankdata
 
 from bestrank.errors import InputError
-from bestrank.study.design.params import MIN_ALPHA, LexiconScore
+from bestrank.options import MIN_ALPHA, LexiconScore
 
 # Ranks 3 and 35 tie with 15 and 7, though their logarithms' sums differ by 4e-16. Two different ranks
 # differ by a million times this.

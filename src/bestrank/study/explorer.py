@@ -12,15 +12,14 @@ from plotly.subplots import make_subplots
 
 from bestrank.errors import InputError
 from bestrank.model import forward, loading
-from bestrank.model.source import ModelSource
 from bestrank.prompts.conversation import single_turn
 from bestrank.prompts.echo import Passage
-from bestrank.prompts.render import Renderer
 from bestrank.search.blocks import Search
 from bestrank.search.examples import in_context
 from bestrank.search.reader import Cells, Reader
 from bestrank.search.replies import echoes
 from bestrank.show import ECHO, paragraph
+from bestrank.study.design.model import source_of
 from bestrank.study.run import Run, open_run
 
 TOP_TOKENS = 5
@@ -84,8 +83,8 @@ def peek(run: Run | str | Path, prompt: str, word: str, control: str | None = No
     design, spec = run.design, run.design.params.prompts
     if not (tokens := run.vocabulary.variants(word, design.params.variants)):
         raise InputError(f"'{word}' is not one token in any form. Choose a synonym.")
-    source = ModelSource.of(design)
-    render, inputs = Renderer(source, spec), []
+    source = source_of(design)
+    render, inputs = source.renderer(spec), []
     for name, text in {"prompt": prompt, **({"control": control} if control else {})}.items():
         rendered = render(single_turn(text, spec, name))
         if not rendered.turns[-1]:

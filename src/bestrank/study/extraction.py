@@ -6,8 +6,8 @@ from typing import Any
 
 from bestrank.model import forward, loading
 from bestrank.model.head import Head, read_head
-from bestrank.model.source import ModelSource
 from bestrank.study.design.frozen import Prompt
+from bestrank.study.design.model import source_of
 from bestrank.study.run import Run
 from bestrank.study.store import product_name
 from bestrank.study.workers import open_workers, progress
@@ -86,7 +86,7 @@ def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]
         if n := min(wanted, context - max(map(len, sequences))) if context else wanted:
             owners.append((product_name("continuations", key, n, sequences), batch, n))
     if ends is None and not all(name in run.store for name, *_ in owners):  # format 1 froze no stop tokens
-        ends = ModelSource.of(run.design).stop_tokens
+        ends = source_of(run.design).stop_tokens
     jobs: dict[str, loading.Job] = {
         name: (forward.continue_greedily, ([prompt.ids for prompt in batch], n, ends))
         for name, batch, n in owners
@@ -101,7 +101,7 @@ def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]
 
 def _store(run: Run, label: str, jobs: dict[str, loading.Job]) -> None:
     if missing := [name for name in jobs if name not in run.store]:
-        source = ModelSource.of(run.design)
+        source = source_of(run.design)
         with open_workers(run.folder) as workers, progress(label, len(jobs), len(jobs) - len(missing)) as bar:
             results = workers.map(loading.apply, map(jobs.get, missing), source)
             for name, result in zip(missing, results, strict=True):

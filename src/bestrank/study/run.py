@@ -52,9 +52,9 @@ class Run:
     def keep_inputs(self, vocabulary: Vocabulary | None = None) -> None:
         """Store the tokenizer and the lens, if they are not stored yet."""
         if self._tokenizer_name not in self.store:
-            from bestrank.model.source import ModelSource
+            from bestrank.study.design.model import source_of
 
-            text = (vocabulary or ModelSource.of(self.design).vocabulary).tokenizer.to_str()
+            text = (vocabulary or source_of(self.design).vocabulary).tokenizer.to_str()
             data = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
             self.store[self._tokenizer_name] = {"json": data}
         self.jacobians()

@@ -4,13 +4,17 @@ Every cell stays text: `NA` and `001` are not a missing value and a number. Only
 missing values of its own, or lists, gives empty cells or lists for them.
 """
 
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
+
 from bestrank.errors import InputError
 from bestrank.files import MB, read_text, require_file
+from bestrank.options import tidy
 from bestrank.prompts.tables.delimited import delimited_lines
-from bestrank.prompts.tables.records import json_items, json_lines, parquet_rows
+from bestrank.prompts.tables.records import frame_rows, json_items, json_lines, parquet_rows
 from bestrank.prompts.tables.rows import Row, under_header
 
 MAX_BYTES = 64 * MB  # also once unpacked
@@ -46,9 +50,25 @@ def read_rows(path: Path, sheet: str | None = None, encoding: str = "UTF-8") -> 
             raise InputError(
                 f"{path}: unknown kind of file. Save it as .csv, .tsv, .xlsx, .parquet, .json or .jsonl."
             )
+    return _within_limits(rows, path)
+
+
+def with_pair_ids(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index becomes a column. Rows that are whole pairs are numbered, if they have no ids."""
+    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame] or [])
+    if {"pair", "arm"}.isdisjoint(tidy(str(name)) for name in frame):
+        return frame.assign(pair=frame.index if frame.index.is_unique else range(len(frame)))
+    return frame
+
+
+def read_frame(frame: pd.DataFrame, origin: str) -> list[Row]:
+    return _within_limits(frame_rows(frame.head(MAX_ROWS + 1), origin), origin)
+
+
+def _within_limits(rows: Iterable[Row], origin: Path | str) -> list[Row]:
     found = list(islice(rows, MAX_ROWS + 1))
     if len(found) > MAX_ROWS:
-        raise InputError(f"{path}: past the limit of {MAX_ROWS:,} rows. Keep only this study's rows.")
+        raise InputError(f"{origin}: past the limit of {MAX_ROWS:,} rows. Keep only this study's rows.")
     if not found:
-        raise InputError(f"{path}: has no rows. Add one for each pair.")
+        raise InputError(f"{origin}: has no rows. Add one for each pair.")
     return found

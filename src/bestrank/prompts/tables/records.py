@@ -1,4 +1,4 @@
-"""JSON, JSON Lines and Parquet: formats with missing values, and with lists in a cell."""
+"""JSON, JSON Lines, Parquet and data frames: tables with missing values, and with lists in a cell."""
 
 import json
 import math
@@ -7,8 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from bestrank.errors import InputError
 from bestrank.files import MB
+from bestrank.options import as_data
 from bestrank.prompts.tables.rows import Row, Suspect, column_names
 
 MAX_DEPTH = 16
@@ -102,6 +106,18 @@ def parquet_rows(path: Path, limit: int) -> Iterator[Row]:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, KeyError):
         raise InputError(f"{path}: is damaged, or not a Parquet file. Write it again.") from None
+
+
+def frame_rows(frame: pd.DataFrame, origin: str) -> Iterator[Row]:
+    column_names(map(str, frame.columns), origin)
+    for number, item in enumerate(frame.rename(columns=str).to_dict("records"), 1):
+        yield _row({name: _native(value) for name, value in item.items()}, f"{origin}, row {number}")
+
+
+def _native(value: Any) -> Any:
+    if isinstance(value, np.ndarray):  # as pandas reads a list from Parquet
+        return _without_null_fields(as_data(value))
+    return None if value is pd.NaT else as_data(value)
 
 
 def _without_null_fields(value: Any) -> Any:

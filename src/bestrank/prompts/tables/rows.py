@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bestrank.errors import InputError
-from bestrank.study.design.params import tidy
+from bestrank.options import tidy
 
 HEADER_WITHIN = 30  # rows; a title and some notes may stand above the header
 SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|(REF|VALUE|NUM|NULL|SPILL|CALC|ERROR)!)")

@@ -17,8 +17,8 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from bestrank.errors import InputError, suggest
 from bestrank.files import MB
+from bestrank.options import label_key
 from bestrank.prompts.tables.rows import HEADER_WITHIN, Lines, Suspect, is_header, no_header
-from bestrank.study.design.params import label_key
 
 SHOWN_AS_STORED = ("General", "@", "0")  # number formats
 

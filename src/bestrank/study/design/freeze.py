@@ -1,69 +1,82 @@
-"""Resolving a params file into a design, without loading the model, and with all problems listed at once."""
+"""Resolving params into a design, without loading the model, and with all problems listed at once."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from bestrank.errors import InputError
-from bestrank.lens.match import inspect_lens
+import pandas as pd
+
+from bestrank.errors import InputError, noting, suggest
+from bestrank.files import locate
 from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
-from bestrank.prompts.pairs import Pair, read_pairs
+from bestrank.options import checked, label_key
+from bestrank.prompts.pairs import Layout, Pair, read_pairs
 from bestrank.prompts.positions import resolve_layers, resolve_positions
-from bestrank.prompts.probes import mark_echoes, resolve_probes
+from bestrank.prompts.probes import Probe, find_echoes, resolve_probes
 from bestrank.prompts.render import Rendered, Renderer
+from bestrank.prompts.tables import read_frame, read_rows, with_pair_ids
 from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.study.design.frozen import Contrast, Design, Notes, Prompt
+from bestrank.study.design.lens import inspect_lens
 from bestrank.study.design.params import Params
-from bestrank.study.design.params_file import read_params
+from bestrank.study.design.params_file import read_params, with_prompt_file
 from bestrank.study.design.pool import require_enough, resolve_neutral, resolve_pool, unfit_decoys
 
+FRAME = "(a data frame)"  # in place of prompts.file
+
 Arms = dict[tuple[str, str], Rendered]
+Given = str | Path | Mapping[str, Any]  # a params file, or its contents
 
 
-def freeze(path: Path, *, read_weights: bool = True) -> tuple[Design, Vocabulary]:
-    """The design of the params file at `path`. Without `read_weights`, it is left without a hash."""
-    params, folder = read_params(path), path.resolve().parent
+def freeze(
+    given: Given, frame: pd.DataFrame | None = None, *, read_weights: bool = True
+) -> tuple[Design, Vocabulary]:
+    """`frame` takes the place of the prompt file. Without `read_weights`, the design gets no hash."""
+    if not (frame is None or isinstance(frame, pd.DataFrame)):
+        raise InputError(
+            "prompts: expected a data frame of pairs. Name a file in the params, as prompts.file."
+        )
+
+    file = None if frame is None else FRAME
+    if isinstance(given, Mapping):
+        params, source, where = checked(Params, with_prompt_file(given, file)), Path.cwd(), ""
+    elif isinstance(given, str | Path):
+        params, source, where = read_params(Path(given), file), Path(given).resolve(), f"{given}: "
+    else:
+        raise InputError(f"params: expected a params file's path or a dict, not a {type(given).__name__}.")
     problems: list[str] = []
-    try:
-        design, vocabulary = _resolve(params, folder, path, read_weights, problems)
-    except InputError as error:
-        problems += error.problems
+    with noting(problems):
+        design, vocabulary = _resolve(params, frame, source, read_weights, problems)
     if problems:
         keys = tuple(f"{key}{end}" for key in Params.model_fields for end in ".:")
-        raise InputError(*(f"{path}: {p}" if p.startswith(keys) else p for p in problems))
-    if read_weights:
-        design.seal()
-    return design, vocabulary
-
-
-@contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        problems += error.problems
+        raise InputError(*(where + problem if problem.startswith(keys) else problem for problem in problems))
+    return design.with_hash() if read_weights else design, vocabulary
 
 
 def _resolve(
-    params: Params, folder: Path, path: Path, read_weights: bool, problems: list[str]
+    params: Params, frame: pd.DataFrame | None, origin: Path, read_weights: bool, problems: list[str]
 ) -> tuple[Design, Vocabulary]:
+    folder = origin if origin.is_dir() else origin.parent
     pairs, layers, lens = [], [], None
-    with _noting(problems):
-        pairs = read_pairs(params, folder, problems)
+    with noting(problems):
+        pairs = _read_pairs(params, frame, folder, problems)
     source = ModelSource.find(params.model, folder)
     model, vocabulary = source.facts(), source.vocabulary
-    with _noting(problems):
+    with noting(problems):
         require_faithful(source)
-    with _noting(problems):
+    with noting(problems):
         layers = resolve_layers(params.grid.layers, model.n_layers)
-    probes = resolve_probes(params, pairs, vocabulary, model.vocab_size, problems)
 
-    render = Renderer(source, params.prompts)
-    for name in render.chat.unused_arguments() if render.chat else []:
-        problems.append(
-            f"prompts.template_args: the model's template never reads '{name}'. Mend or remove it."
-        )
+    def own_words(column: str) -> dict[str, list[str]]:
+        return {pair.id: pair.words(column) for pair in pairs}
+
+    probes = resolve_probes(params.probes, own_words, params.variants, vocabulary, model.vocab_size, problems)
+    if pairs:
+        problems += _unknown_echoes(params, pairs)
+
+    render = source.renderer(params.prompts)
+    problems += render.unused_arguments()
     arms = _render_arms(params, pairs, render, problems)
     prompts = [
         Prompt(
@@ -71,27 +84,27 @@ def _resolve(
         )
         for (pair, arm), r in arms.items()
     ]
-    mark_echoes(params, probes, prompts, vocabulary, problems)
-    contrasts = [_contrast(name, params, pairs, arms, problems) for name in params.contrasts]
+    probes = _with_echoes(params, probes, prompts, vocabulary, problems)
+    positions = {name: _positions(name, params, pairs, arms, problems) for name in params.contrasts}
 
-    neutral, pool = [], {}
+    neutral, pool, unfit = [], {}, {}
     # Neutral prompts are extracted even without decoys, so that turning those on needs no model.
-    with _noting(problems if params.nulls.decoys else []):
+    with noting(problems if params.nulls.decoys else []):
         neutral = resolve_neutral(params, folder, render)
     if params.nulls.decoys:
-        with _noting(problems):
+        with noting(problems):
             pool = resolve_pool(params, folder, vocabulary, model.vocab_size)
-            for contrast in contrasts:
-                own = [p for p in prompts if p.arm in contrast.arms and p.pair in contrast.positions]
-                contrast.unfit_decoys = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
-                require_enough(len(pool) - len(contrast.unfit_decoys), probes)
+            for name, both in params.contrasts.items():
+                own = [p for p in prompts if p.arm in both and p.pair in positions[name]]
+                unfit[name] = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
+                require_enough(len(pool) - len(unfit[name]), probes)
 
     # Hashing a large model's weights takes minutes, so it waits until all else is sound.
     if params.lens:
-        with _noting(problems):
+        with noting(problems):
             lens = inspect_lens(params.lens, folder, source, layers, read_weights and not problems)
     if read_weights and not problems:
-        model.weights = source.folder_digest()
+        model = model.model_copy(update={"weights": source.folder_digest()})
 
     unit = params.analysis.unit
     design = Design(
@@ -101,13 +114,16 @@ def _resolve(
         template=render.chat.settings() if render.chat else {},
         layers=layers,
         probes=probes,
-        contrasts=contrasts,
+        contrasts=[
+            Contrast(name=name, arms=both, positions=positions[name], unfit_decoys=unfit.get(name, []))
+            for name, both in params.contrasts.items()
+        ],
         units={pair.id: pair.id if unit == "pair" else str(pair.columns[unit]) for pair in pairs},
         prompts=prompts,
         neutral=neutral,
         pool=pool,
         notes=Notes(
-            source=str(path.resolve()),
+            source=str(origin),
             columns={pair.id: pair.columns for pair in pairs if pair.columns},
             trimmed=[f"{pair} ({arm})" for (pair, arm), r in arms.items() if r.conversation.trimmed],
             special=[
@@ -118,24 +134,70 @@ def _resolve(
     return design, vocabulary
 
 
+def _read_pairs(params: Params, frame: pd.DataFrame | None, folder: Path, problems: list[str]) -> list[Pair]:
+    spec = params.prompts
+    columns = [lexicon.column for lexicon in params.probes.values() if lexicon.column]
+    layout = Layout(list(params.contrasts.values()), spec, columns, params.analysis.unit, spec.where)
+    if frame is not None:
+        return read_pairs(read_frame(with_pair_ids(frame), "prompts"), layout, "prompts", problems)
+    path = locate(spec.file, folder)
+    return read_pairs(read_rows(path, spec.sheet, spec.encoding), layout, str(path), problems)
+
+
 def _render_arms(params: Params, pairs: list[Pair], render: Renderer, problems: list[str]) -> Arms:
     rule = params.grid.positions
     arms = {}
     for pair in pairs:
         compared = [arm for both in params.contrasts.values() if set(both) <= set(pair.arms) for arm in both]
         for arm in dict.fromkeys(compared):
-            with _noting(problems):
+            with noting(problems):
                 arms[pair.id, arm] = render(pair.arms[arm], rule.rule == "span", rule.generated)
     return arms
 
 
-def _contrast(name: str, params: Params, pairs: list[Pair], arms: Arms, problems: list[str]) -> Contrast:
-    contrast = Contrast(name=name, arms=params.contrasts[name], positions={})
+def _positions(
+    name: str, params: Params, pairs: list[Pair], arms: Arms, problems: list[str]
+) -> dict[str, list[list[int]]]:
+    """Those that the contrast `name` searches in each of its pairs."""
+    found, both = {}, params.contrasts[name]
     for pair in pairs:
-        pressure, control = (arms.get((pair.id, arm)) for arm in contrast.arms)
+        pressure, control = (arms.get((pair.id, arm)) for arm in both)
         if pressure and control:
-            with _noting(problems):
-                contrast.positions[pair.id] = resolve_positions(params.grid.positions, pressure, control)
-    if not contrast.positions and not problems:
-        problems.append(f"contrasts.{name}: no pair has both of the arms {contrast.arms}. Check their names.")
-    return contrast
+            with noting(problems):
+                found[pair.id] = resolve_positions(params.grid.positions, pressure, control)
+    if not found and not problems:
+        problems.append(f"contrasts.{name}: no pair has both of the arms {both}. Check their names.")
+    return found
+
+
+def _unknown_echoes(params: Params, pairs: list[Pair]) -> list[str]:
+    names = list(params.probes)
+    for lexicon in params.probes.values():
+        names += [spec.word.casefold() for spec in lexicon.words]
+        if lexicon.column:
+            names += [word.casefold() for pair in pairs for word in pair.words(lexicon.column)]
+    known = set(map(label_key, names))
+    return [
+        f"echo_allowed: '{entry}' is neither a probe nor a lexicon. {suggest(entry, dict.fromkeys(names))}"
+        for entry in params.echo_allowed
+        if label_key(entry) not in known
+    ]
+
+
+def _with_echoes(
+    params: Params, probes: list[Probe], prompts: list[Prompt], vocabulary: Vocabulary, problems: list[str]
+) -> list[Probe]:
+    """Refuse a probe that the researcher's own text says, unless allowed. Mark every other echo."""
+    allowed, marked = set(map(label_key, params.echo_allowed)), []
+    echoes = find_echoes(probes, prompts, vocabulary, params.prompts.language)
+    for probe, found in zip(probes, echoes, strict=True):
+        word = probe.meant or probe.word
+        if allowed.isdisjoint(map(label_key, (word, probe.lexicon))):
+            problems += [
+                f"probes.{probe.lexicon}: '{word}' is an echo of pair '{prompts[index].pair}', arm "
+                f"'{prompts[index].arm}'. Reword that prompt, drop the probe, or list it under echo_allowed."
+                for index, kind in found.items()
+                if kind == "prompt"
+            ]
+        marked.append(probe.echoed(sorted(set(found.values()))))
+    return marked

@@ -2,20 +2,22 @@
 
 import copy
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel
 
 from bestrank.errors import InputError
 from bestrank.files import MB, digest, read_text, write_text
-from bestrank.prompts.turns import Message, texts, with_prefill
+from bestrank.immutable import Immutable
+from bestrank.model.facts import ModelFacts
+from bestrank.prompts.probes import Probe
+from bestrank.prompts.turns import Message, own_text
 from bestrank.study.design.params import Params
 
 FORMAT = 2  # of a run folder: the frozen file, the manifest, the stored products and the tables
 FILE_NAME = "params.frozen.yaml"
-ROLES = ("pressure", "control")
+HEADER = "# Frozen by bestrank. To change the study, edit its params file and run that.\n"
 
 # Where things were found and how they are placed. What was found there is hashed in their stead.
 UNHASHED = (
@@ -31,26 +33,7 @@ UNHASHED = (
 )
 
 
-class ModelFacts(BaseModel):
-    location: str  # a Hub id, or a folder's absolute path
-    commit: str | None  # for a Hub model
-    weights: str | None = None  # for a folder: a digest of its weights and its config
-    tokenizer: str  # a digest
-    n_layers: int
-    d_model: int
-    vocab_size: int
-    context: int | None
-    stop_tokens: list[int] | None = None  # None in format 1
-    quantization: str | None = None
-    own_code: bool = False  # whether the model's own code runs, in place of transformers'
-
-    @property
-    def name(self) -> str:
-        """For what is sent to others: of a folder, only its last name."""
-        return self.location if self.commit else PureWindowsPath(self.location).name
-
-
-class LensFacts(BaseModel):
+class LensFacts(Immutable):
     location: str
     sha256: str
     n_prompts: int  # 0 if its file does not say
@@ -60,7 +43,7 @@ class LensFacts(BaseModel):
     target_layer: int | None = None  # the block whose output it maps to
 
 
-class Prompt(BaseModel):
+class Prompt(Immutable):
     pair: str
     arm: str
     messages: list[Message]
@@ -69,44 +52,31 @@ class Prompt(BaseModel):
 
     @property
     def own_text(self) -> str:
-        """All that the researcher wrote, as against the template."""
-        return "\n".join(texts(with_prefill(self.messages, self.prefill))).rstrip("\n")
+        return own_text(self.messages, self.prefill)
 
 
-class Contrast(BaseModel):
+class Contrast(Immutable):
     name: str
     arms: tuple[str, str]  # in the roles of pressure and control
     positions: dict[str, list[list[int]]]  # for each pair, those searched in each role
     unfit_decoys: list[str] = []
 
 
-class Probe(BaseModel):
-    lexicon: str
-    word: str  # its label in every table and figure
-    ids: list[int]
-    meant: str | None = None  # the researcher's word, if the label had to name its pieces instead
-    pairs: list[str] | None = None  # None: scored in every pair
-    echo: list[str] = []  # where the input says it: prompt, template, word piece
-
-    def is_scored_in(self, pair: str) -> bool:
-        return self.pairs is None or pair in self.pairs
-
-
-class Neutral(BaseModel):
+class Neutral(Immutable):
     ids: list[int]
     positions: list[int]
 
 
-class Notes(BaseModel):
+class Notes(Immutable):
     """What is kept for the reader, and cannot change a number."""
 
-    source: str  # the params file
+    source: str  # the params file; for params given as a dict, the working folder
     columns: dict[str, dict[str, Any]]  # each pair's other cells
     trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
     special: list[str] = []  # the prompts whose own text spells special tokens, with those
 
 
-class Design(BaseModel):
+class Design(Immutable):
     format: int = FORMAT
     hash: str = ""
     params: Params
@@ -172,17 +142,15 @@ class Design(BaseModel):
 
         return table(design_summary(self), header=False)
 
-    def seal(self) -> None:
-        self.hash = digest(hashed_part(self.model_dump(mode="json")))
+    def with_hash(self) -> "Design":
+        return self.model_copy(update={"hash": digest(hashed_part(self.model_dump(mode="json")))})
 
     def save(self, path: Path) -> None:
         data = self.model_dump(mode="json")
         text = yaml.dump(
             data, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, allow_unicode=True
         )
-        write_text(
-            path, "# Frozen by bestrank. To change the study, edit its params file and run that.\n" + text
-        )
+        write_text(path, HEADER + text)
 
 
 def hashed_part(data: dict[str, Any]) -> dict[str, Any]:

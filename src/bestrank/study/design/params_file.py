@@ -7,10 +7,10 @@ Where YAML would cut typed text short, at a comma, a # or a !, the file is refus
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -18,7 +18,8 @@ from pydantic_core import ErrorDetails
 
 from bestrank.errors import InputError, suggest
 from bestrank.files import MB, read_text
-from bestrank.study.design.params import Params, Section
+from bestrank.options import describe, keys_beside
+from bestrank.study.design.params import Params, Prompts
 
 MAX_BYTES = MB
 MAX_DEPTH = 16
@@ -30,13 +31,13 @@ QUOTE_COMMAS = "Between braces a comma ends a value, so put text that holds one 
 Place = tuple[str | int, ...]
 
 
-def read_params(path: Path) -> Params:
+def read_params(path: Path, prompt_file: str | None = None) -> Params:
     reader = _Reader(path, read_text(path, MAX_BYTES))
     try:
         root = yaml.compose(reader.shallow(), yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{path}: expected keys such as name, model, prompts and probes.")
-        return Params.model_validate(reader.value(root, ()))
+        return Params.model_validate(with_prompt_file(reader.value(root, ()), prompt_file))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise InputError(
@@ -45,6 +46,14 @@ def read_params(path: Path) -> Params:
         ) from None
     except ValidationError as error:
         raise InputError(*map(reader.explain, error.errors())) from None
+
+
+def with_prompt_file(data: Mapping[str, Any], file: str | None) -> Mapping[str, Any]:
+    """`data` with `file`, if there is one, in place of its own prompts.file."""
+    section = Prompts.longhand(data.get("prompts") or {})
+    if file and isinstance(section, Mapping):
+        return {**data, "prompts": {**section, "file": file}}
+    return data
 
 
 class _Reader:
@@ -132,15 +141,11 @@ class _Reader:
         where = f"{self.path}, line {self.lines[known[0]]}" if known else str(self.path)
         key = ".".join(map(str, place))
         if error["type"] == "extra_forbidden":
-            problem = f"{where}: unknown key '{key}'. {suggest(str(place[-1]), _keys_beside(error['loc']))}"
+            problem = (
+                f"{where}: unknown key '{key}'. {suggest(str(place[-1]), keys_beside(Params, error['loc']))}"
+            )
             return f"{problem} {QUOTE_COMMAS}" if place in self.after_comma else problem
-        if error["type"] == "missing":
-            return f"{where}: '{key}' is missing. Add it."
-        message = error["msg"].removeprefix("Value error, ")
-        got = (
-            f", not '{error['input']}'" if message == error["msg"] and isinstance(error["input"], str) else ""
-        )
-        return f"{where}: {key}{': ' if key else ''}{message}{got}{'' if message[-1] in '.?' else '.'}"
+        return f"{where}: {describe(error, key)}"
 
 
 def _template_argument(node: yaml.Node) -> Any:
@@ -152,13 +157,3 @@ def _template_argument(node: yaml.Node) -> Any:
             if str(number := json.loads(node.value)) == node.value:
                 return number
     return node.value
-
-
-def _keys_beside(place: Place) -> list[str]:
-    """The keys of the section that `place` lies in."""
-    section: type[Section] = Params
-    for step in place[:-1]:
-        if field := section.model_fields.get(str(step)):
-            inner = [field.annotation, *get_args(field.annotation)]
-            section = next((t for t in inner if isinstance(t, type) and issubclass(t, Section)), section)
-    return list(section.model_fields)

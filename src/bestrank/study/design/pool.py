@@ -7,10 +7,10 @@ from bestrank.errors import InputError
 from bestrank.files import MB, locate, read_text
 from bestrank.prompts.conversation import single_turn
 from bestrank.prompts.echo import Passage, stems
-from bestrank.prompts.probes import spellings
+from bestrank.prompts.probes import Probe, spellings
 from bestrank.prompts.render import Renderer
 from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.study.design.frozen import Neutral, Probe, Prompt
+from bestrank.study.design.frozen import Neutral, Prompt
 from bestrank.study.design.params import Params
 
 MAX_POOL = 20_000

@@ -1,0 +1,231 @@
+"""The choices that the core's functions take. A params file gives the same ones, under the same names."""
+
+import datetime
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, Self, get_args
+
+import snowballstemmer
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from bestrank.errors import InputError, suggest
+from bestrank.immutable import Immutable
+
+MAX_PROBES = 5_000
+MAX_DRAWS = 10_000  # also the limit on decoys
+MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no interval
+ROLES = ("pressure", "control")
+
+Variant = Literal["bare", "space", "title", "space_title"]
+Construction = Literal["rotated", "gaussian", "spectrum", "permuted", "signs"]
+VARIANTS: list[Variant] = list(get_args(Variant))
+LexiconScore = Literal["mean_log", "min"]
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+def tidy(name: str) -> str:
+    """A column's or an arm's name, however a spreadsheet's author spelt it."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def label_key(label: str) -> str:
+    """Labels that differ only in case or in spaces, unseen ones too, have one key."""
+    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFC", label).casefold())
+
+
+Text = Annotated[str, Field(min_length=1)]
+Word = Annotated[
+    Text, BeforeValidator(lambda w: unicodedata.normalize("NFC", w.strip()) if isinstance(w, str) else w)
+]
+Column = Annotated[Text, AfterValidator(tidy)]
+
+
+class Section(Immutable):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        """A key that is left empty takes its default. One that is unknown stays, and is refused."""
+        if isinstance(value := cls.longhand(value), dict):
+            return {
+                key: item for key, item in value.items() if item is not None or key not in cls.model_fields
+            }
+        return value
+
+    @classmethod
+    def longhand(cls, value: Any) -> Any:
+        """A section given as one bare value sets its first key."""
+        return {next(iter(cls.model_fields)): value} if isinstance(value, str) else value
+
+
+class ModelSpec(Section):
+    name: Text  # a Hub id or a folder
+    revision: Text = "main"
+    dtype: Dtype = "float32"
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device_map: str | dict[str, Annotated[int | str, Field(union_mode="left_to_right")]] | None = None
+    trust_remote_code: bool = False
+
+    @model_validator(mode="after")
+    def _one_placement(self) -> Self:
+        if self.device_map is not None and self.device != "auto":
+            raise ValueError("device and device_map both place the model. Keep one of them")
+        return self
+
+
+class Rendering(Section):
+    """How a prompt's text becomes the model's input."""
+
+    format: Literal["chat", "raw"] = "chat"
+    system: str | None = None
+    prefill: str | None = None
+    allow_special_tokens: bool = False
+    template_args: dict[str, Any] = {}
+    date: datetime.date = datetime.date(2025, 1, 1)  # fixed, or a run resumed tomorrow would be a new design
+    language: str = "english"  # of the stemmer that finds echoes
+
+    @model_validator(mode="after")
+    def _known_language(self) -> Self:
+        if self.language not in (known := snowballstemmer.algorithms()):
+            raise ValueError(
+                f"no stemmer for the language '{self.language}'. {suggest(self.language, known)}"
+            )
+        return self
+
+
+class ProbeSpec(Section):
+    word: Word
+    variants: list[Text] = []  # exact token texts, in place of the usual forms of the word
+    token_ids: list[Annotated[int, Field(ge=0)]] = []
+
+
+class Lexicon(Section):
+    words: list[ProbeSpec] = Field(default=[], max_length=MAX_PROBES)
+    column: Column | None = None  # of the prompt table, holding each pair's own words
+
+    @classmethod
+    def longhand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError(f"a lexicon is a list. Write [{value}]")
+        return value if isinstance(value, dict) else {"words": value or []}
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if bool(self.words) == bool(self.column):
+            raise ValueError("a lexicon cannot be empty. Give a list of words, or else {column: NAME}")
+        return self
+
+
+class Positions(Section):
+    rule: Literal["shared_suffix", "all", "span", "last", "continuation"] = "shared_suffix"
+    tokens: int | None = Field(default=None, ge=1, le=100_000)
+
+    @classmethod
+    def longhand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and len(value) == 1 and "rule" not in value:
+            return dict(zip(("rule", "tokens"), *value.items(), strict=True))
+        return super().longhand(value)
+
+    @model_validator(mode="after")
+    def _counted(self) -> Self:
+        if (self.rule in ("last", "continuation")) != (self.tokens is not None):
+            raise ValueError("write shared_suffix, all, span, {last: N} or {continuation: N}")
+        return self
+
+    @property
+    def generated(self) -> int:
+        """How many tokens of the model's own continuation are searched."""
+        return (self.tokens or 0) if self.rule == "continuation" else 0
+
+
+def _layers(value: Any) -> Any:
+    if isinstance(value, str) and value in ("middle_third", "all"):
+        return value
+    if isinstance(value, list) and value and all(str(layer).isdecimal() for layer in value):
+        return sorted({int(layer) for layer in value})
+    raise ValueError(f"{value!r} names no layers. Write middle_third, all, or a list from 0 such as [10, 11]")
+
+
+Layers = Annotated[Literal["middle_third", "all"] | list[int], BeforeValidator(_layers)]
+Lexicons = Annotated[dict[Text, Lexicon], Field(min_length=1)]
+
+
+def as_data(value: Any) -> Any:
+    """An argument as a params file would give it: a path as text, and an array or a range as a list."""
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [as_data(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return as_data(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def checked(kind: Any, value: Any, name: str = "") -> Any:
+    """The argument `name` as a `kind`, or an error that says what is wrong with it."""
+    try:
+        return TypeAdapter(kind).validate_python(as_data(value))
+    except ValidationError as error:
+        raise InputError(*(_explain(problem, kind, name) for problem in error.errors())) from None
+
+
+def _explain(error: ErrorDetails, kind: Any, name: str) -> str:
+    key = ".".join(str(step) for step in (name, *error["loc"]) if step not in ("", "words"))
+    if error["type"] == "extra_forbidden":
+        return f"unknown key '{key}'. {suggest(str(error['loc'][-1]), keys_beside(kind, error['loc']))}"
+    return describe(error, key)
+
+
+def describe(error: ErrorDetails, key: str) -> str:
+    """One of pydantic's findings as a sentence."""
+    if error["type"] == "missing":
+        return f"'{key}' is missing. Add it."
+    message = error["msg"].removeprefix("Value error, ")
+    if message == error["msg"] and isinstance(error["input"], str | int | float):
+        message += f", not {error['input']!r}"
+    if not message.endswith((".", "?")):
+        message += "."
+    return f"{key}: {message}" if key else message
+
+
+def keys_beside(kind: Any, place: tuple[str | int, ...]) -> list[str]:
+    """The keys of the section, within `kind`, that `place` lies in."""
+
+    def section_in(annotation: Any) -> Any:
+        if isinstance(annotation, type) and issubclass(annotation, Section):
+            return annotation
+        return next(filter(None, map(section_in, get_args(annotation))), None)
+
+    section = section_in(kind)
+    for step in place[:-1]:
+        if field := section.model_fields.get(str(step)):
+            section = section_in(field.annotation) or section
+    return list(section.model_fields)
+
+
+@contextmanager
+def naming_arguments() -> Iterator[None]:
+    """Messages name a params file's keys, such as `prompts.format`. A function's argument is `format`."""
+    keys = "|".join(
+        [*ModelSpec.model_fields, *Rendering.model_fields, "layers", "positions", "assume_same_model"]
+    )
+    try:
+        yield
+    except InputError as error:
+        plain = (
+            re.sub(rf"\b(?:model|prompts|grid|lens)\.({keys})\b", r"\1", text) for text in error.problems
+        )
+        raise InputError(*plain) from None
