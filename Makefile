@@ -9,6 +9,7 @@ run: .venv/installed
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
 
@@ -16,7 +17,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/search.py
 
 lab: .venv/installed
-	$(BIN)/jupyter lab notebooks
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab start.ipynb
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

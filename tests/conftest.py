@@ -52,6 +52,23 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
+def executed(monkeypatch):
+    """Runs execute their notebooks in this process. This lists those that they did."""
+    from bestrank.study import execute, papermill
+
+    def run_notebook(source, target, _, frozen, *__):
+        names.append(source.stem)
+        tiny.run_cells(source, frozen)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+
+    names = []
+    for module in (execute, papermill):
+        monkeypatch.setattr(module, "run_notebook", run_notebook)
+    return names
+
+
+@pytest.fixture
 def moved(finished, tmp_path):
     """A copy of the finished run that can reach neither its model, its lens nor its study."""
     copy = shutil.copytree(finished, tmp_path / "elsewhere" / finished.name)

@@ -1,6 +1,7 @@
 """Real worker processes on loopback."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -8,15 +9,14 @@ import tiny
 import torch
 from distributed import Client, LocalCluster
 
-from bestrank import InputError
+import bestrank
+from bestrank import InputError, search
 from bestrank.fit import command
 from bestrank.lens.files import read_lens
 from bestrank.model import loading
-from bestrank.search import nulls, readouts, replies
-from bestrank.search.reader import Reader
-from bestrank.study import cluster
+from bestrank.study import cluster, held
+from bestrank.study.scheduler import SCHEDULER, leaving_workers_clean, open_workers
 from bestrank.study.store import Store
-from bestrank.study.workers import SCHEDULER, leaving_workers_clean, open_workers
 
 
 @pytest.fixture(scope="module")
@@ -29,22 +29,24 @@ def client():
 def use(client, monkeypatch):
     """From here on, this process can neither load a model nor search."""
     monkeypatch.setenv(SCHEDULER, client.scheduler.address)
-    monkeypatch.setattr(loading, "_boot", None)
-    monkeypatch.setattr(Reader, "_states", None)
+    monkeypatch.setattr(loading, "load", None)
+    monkeypatch.setattr(search, "_states", None)
 
 
-def tables(search):
-    return readouts.best_ranks(search), nulls.random_best_ranks(search), replies.continuations(search)
+def draws(run):
+    lenses = run.lenses["jacobian"].draws(run.design.draws)
+    return bestrank.best_ranks(run.residuals, lenses, run.probes, cache=run.cache)
+
+
+def tables(run):
+    return tiny.best_ranks(run), draws(run), run.continuations()
 
 
 def test_the_tables_are_a_local_runs_also_when_a_worker_dies(study, client, monkeypatch):
-    local = tables(study.search())
+    local = tables(study.run())
     use(client, monkeypatch)
-    study.out, victims, store = (
-        study.folder / "second",
-        list(client.run(os.getpid).values())[:1],
-        Store.__setitem__,
-    )
+    shutil.rmtree(study.out)
+    victims, store = list(client.run(os.getpid).values())[:1], Store.__setitem__
 
     def store_and_kill(self, name, tensors):
         store(self, name, tensors)
@@ -52,7 +54,7 @@ def test_the_tables_are_a_local_runs_also_when_a_worker_dies(study, client, monk
             os.kill(victims.pop(), signal.SIGKILL)
 
     monkeypatch.setattr(Store, "__setitem__", store_and_kill)
-    assert all(ours.equals(theirs) for ours, theirs in zip(local, tables(study.search()), strict=True))
+    assert all(ours.equals(theirs) for ours, theirs in zip(local, tables(study.run()), strict=True))
     assert not victims
 
 
@@ -78,7 +80,7 @@ def test_a_large_value_reaches_a_worker_once_and_only_if_it_is_needed(client, mo
         for notebook in ("1", "2"):
             groups = [(Counted(log, notebook + name), range(size)) for name, size in sizes.items()]
             with open_workers(tmp_path) as workers:
-                head = workers.share("head", lambda: Counted(log, "head"))
+                head = workers.share("head", Counted(log, "head"))
                 assert list(workers.map_groups(lambda *arguments: arguments, groups, head)) == [
                     (job, value.name, "head") for value, jobs in groups for job in jobs
                 ]
@@ -91,13 +93,13 @@ def test_a_large_value_reaches_a_worker_once_and_only_if_it_is_needed(client, mo
 
 def test_a_worker_drops_the_model_before_it_searches(study, client, monkeypatch):
     use(client, monkeypatch)
-    search = study.search(nulls={"draws": 9})
-    assert any(client.run(lambda: len(loading._LOADED)).values())
-    nulls.random_best_ranks(search)
+    run = study.run(nulls={"draws": 9})
+    assert any(client.run(lambda: len(held._HELD)).values())
+    draws(run)
     searched = client.run(lambda: str(list(cluster._HELD)))
-    with open_workers(search.run.folder) as workers:
-        addresses = [address for address, held in searched.items() if workers.prefix in held]
-    assert addresses and not any(client.run(lambda: len(loading._LOADED), workers=addresses).values())
+    with open_workers(run.folder) as workers:
+        addresses = [address for address, slots in searched.items() if workers.prefix in slots]
+    assert addresses and not any(client.run(lambda: len(held._HELD), workers=addresses).values())
 
 
 def test_a_fit_is_a_local_fit(model, client, monkeypatch, tmp_path):
@@ -112,7 +114,7 @@ def test_a_fit_is_a_local_fit(model, client, monkeypatch, tmp_path):
 def test_the_option_reaches_the_notebooks(moved, finished, client):
     next(moved.glob("data/draw-*")).unlink()
     before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-    tiny.command("run", moved, "--scheduler", client.scheduler.address, "--until", "nulls")
+    tiny.command("run", moved, "--scheduler", client.scheduler.address)
     assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) == before + 1
     assert len({(run / "tables/random_best_rank.parquet").read_bytes() for run in (moved, finished)}) == 1
 

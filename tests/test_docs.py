@@ -1,8 +1,11 @@
 """The manual's examples run, and its tables match the code."""
 
+import ast
 import re
 import shlex
+from operator import attrgetter
 
+import nbformat
 import pytest
 import tiny
 import yaml
@@ -18,6 +21,7 @@ PAGES = [tiny.ROOT / "README.md", *sorted((tiny.ROOT / "docs").glob("*.md"))]
 SECTIONS = {
     name: getattr(params, name.title()) for name in ("model", "prompts", "grid", "lens", "nulls", "analysis")
 }
+NOTEBOOKS = [tiny.ROOT / "start.ipynb", *sorted(tiny.ROOT.glob("notebooks/*.ipynb"))]
 
 
 def blocks(language, *names):
@@ -82,13 +86,49 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page.name, target)
 
 
-def test_the_first_study_runs_as_written(tmp_path, monkeypatch):
-    """On the real model, with fewer draws."""
+def documented():
+    return set(re.findall(r"`([\w.]+)[`(]", (tiny.ROOT / "docs/api.md").read_text()))
+
+
+def test_every_public_name_is_documented_and_completes():
+    from bestrank.study.run import Run
+
+    names = set(dir(bestrank)) - {"plots", "ranks", "show", "stats"}
+    names |= {
+        f"{part}.{name}" for part in ("plots", "show", "stats") for name in getattr(bestrank, part).__all__
+    }
+    assert all(attrgetter(name)(bestrank) for name in names)
+    names |= {f"run.{name}" for name in vars(Run) if name[0] != "_" and name != "create"}
+    assert names <= documented()
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_uses_only_documented_names_and_has_no_outputs(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert not any(cell.outputs for cell in cells)
+    code = "\n".join(cell.source for cell in cells)
+    assert re.findall(r"(?m)^ *(?:from|import) bestrank.*", code) == ["import bestrank as br"]
+    used = {ast.unparse(node) for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Attribute)}
+    ours = r"br\.((?:plots|show|stats|Lens)\.\w+|\w+)|((?:run|residuals|design|lens|record)\.\w+)"
+    names = {found[1] or found[2] for name in used if (found := re.fullmatch(ours, name))}
+    assert names - {"plots", "show", "stats"} <= documented()
+
+
+def test_the_first_study_runs_as_written(tmp_path, monkeypatch, executed):
+    """On the real model, with fewer controls."""
     tiny.command("init", tmp_path)
     (csv,), (text,) = blocks("csv", "first-study.md"), blocks("yaml", "first-study.md")
     (tmp_path / "params/exam.csv").write_text(csv)
-    (tmp_path / "params/exam.yaml").write_text(text + "nulls: {draws: 3}\n")
+    (tmp_path / "params/exam.yaml").write_text(text + "nulls: {draws: 3, decoys: 0}\n")
     monkeypatch.chdir(tmp_path)
-    assert "Is there a paired effect?" in tiny.command("run", "params/exam.yaml").stdout
-    for block in blocks("python"):
-        exec(block, {})
+    by_file = bestrank.run("params/exam.yaml")
+    for page in ("first-study.md", "api.md"):
+        variables = {}
+        for block in blocks("python", page):
+            exec(block, variables)
+
+    fewer = [('"name": "start"', '"nulls": {"draws": 3, "decoys": 0}, "name": "start"')]
+    started = tiny.run_cells(tmp_path / "start.ipynb", "", fewer)
+    assert started["results"].verdict.equals(by_file.verdict)
+    looked = started["best"].best_rank.to_numpy()
+    assert by_file.best_rank.best_rank[: len(looked)].to_numpy() == pytest.approx(looked, abs=1)

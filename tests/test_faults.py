@@ -71,14 +71,13 @@ def test_kills_at_work_lose_nothing_and_leave_no_kernel(moved, finished):
             assert "Traceback" not in process.communicate(timeout=120)[1]
         assert process.returncode == status and ends(kernel)
         assert all(path.stat().st_ino == inode for path, inode in saved.items())
-        with pytest.raises(bestrank.InputError, match="not finished"):
-            bestrank.load(moved)
+        assert_same_tables(moved, finished)  # the record stands until its replacement is whole
 
     both = [start(moved, env=offline) for _ in range(2)]
     said = "".join(process.communicate(timeout=300)[1] for process in both)
     assert [process.returncode for process in both] == [0, 0] and "Waiting for another process" in said
     assert_same_tables(moved, finished)
-    assert not list(moved.rglob("*.partial"))
+    assert not list(moved.parent.rglob("*.partial"))
 
 
 def test_a_write_that_fails_halfway_is_reported_and_made_good(moved, finished):

@@ -10,10 +10,10 @@ from contextlib import suppress
 import huggingface_hub
 import pytest
 import tiny
+from tiny import best_ranks
 
 from bestrank import InputError, cli
 from bestrank.model.source import ModelSource
-from bestrank.search.readouts import best_ranks
 from bestrank.study.design.params import Model
 
 COMMIT = "c" * 40
@@ -91,9 +91,9 @@ def test_without_a_network_only_a_cached_model_works(study, hub, tmp_path, monke
         source_of("x/y")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     shutil.copytree(study.model, tiny.cached_snapshot(tmp_path / "hub", "x/y", "a" * 40), dirs_exist_ok=True)
-    search = study.search(model={"name": "x/y"})
-    assert search.design.model.commit == "a" * 40
-    assert best_ranks(search).equals(best_ranks(study.search()))
+    run = study.run(model={"name": "x/y"})
+    assert run.design.model.commit == "a" * 40
+    assert best_ranks(run).equals(best_ranks(study.run()))
 
 
 @pytest.mark.parametrize(
@@ -125,12 +125,12 @@ def test_a_failing_hub_says_try_again_with_status_1(study, hub, file, fault, cau
 def test_weights_that_do_not_arrive_can_be_tried_again(study, hub, fault):
     hub.faults["model.safetensors"] = fault
     with pytest.raises(OSError, match="Try again"):
-        study.search(model={"name": "x/served"})
+        study.run(model={"name": "x/served"})
     hub.faults.clear()
-    search = study.search(model={"name": "x/served"})
-    assert best_ranks(search).equals(best_ranks(study.search()))
+    run = study.run(model={"name": "x/served"})
+    assert best_ranks(run).equals(best_ranks(study.run()))
     hub.faults |= dict.fromkeys([*hub.files, "adapter_config.json"], 503)  # a cached model needs no Hub
-    assert study.design(model={"name": "x/served"}).hash == search.design.hash
+    assert study.design(model={"name": "x/served"}).hash == run.design.hash
 
 
 @pytest.mark.parametrize("with_base", [True, False])

@@ -15,7 +15,7 @@ from bestrank.files import file_digest
 from bestrank.lens.files import read_lens
 from bestrank.model.source import ModelSource
 from bestrank.study.design.params import Model
-from bestrank.study.report.summary import methods
+from bestrank.study.design.summary import methods
 from bestrank.study.run import Run
 
 
@@ -75,14 +75,14 @@ def jpp(**config):
 def test_published_layouts_give_their_matrices_and_their_facts(study, payload, skip_first, said):
     torch.save(payload, study.dir / "lens.pt")
     run = Run.create(study.params(nulls={"decoys": 0}), study.out)
-    assert torch.equal(run.jacobians()[3], lens_payload()["J"][3])
+    assert torch.equal(run.lenses["jacobian"].matrix(3), lens_payload()["J"][3])
     assert run.design.lens.skip_first == skip_first and said in methods(run.design)
 
 
 def test_a_lens_is_the_identity_at_its_target(study):
     torch.save(lens_payload(layers=[3], target_layer=4), study.dir / "lens.pt")
-    jacobians = Run.create(study.params(grid={"layers": [3, 4]}), study.out).jacobians()
-    assert torch.equal(jacobians[4], torch.eye(32))
+    lens = Run.create(study.params(grid={"layers": [3, 4]}), study.out).lenses["jacobian"]
+    assert torch.equal(lens.matrix(4), torch.eye(32))
 
 
 def test_a_lens_with_named_tensors_tells_swapped_ones_apart(study, tmp_path):

@@ -8,6 +8,7 @@ import tiny
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tiny import best_ranks
 from torch.testing import assert_close
 from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
@@ -17,7 +18,6 @@ from bestrank.model import fidelity, forward, loading
 from bestrank.model.fingerprint import fingerprint
 from bestrank.model.head import read_head
 from bestrank.model.source import ModelSource
-from bestrank.search.readouts import best_ranks
 from bestrank.study.design.params import Model
 from bestrank.study.report.check import check
 
@@ -98,11 +98,11 @@ def test_the_load_itself_refuses_what_could_not_be_seen_before_it(folder, monkey
 
 
 def test_weights_that_are_not_the_decoders_do_no_harm(study, folder):
-    expected = best_ranks(study.search())
+    expected = best_ranks(study.run())
     spare = ["v_head.summary.weight", "mtp.layers.0.norm.weight", "model.layers.6.eh_proj.weight"]
     edit_weights(folder, lambda _: dict.fromkeys(spare, torch.ones(2)))
     edit_json(folder / "config.json", num_nextn_predict_layers=1)
-    assert best_ranks(study.search()).equals(expected)
+    assert best_ranks(study.run()).equals(expected)
 
 
 def test_damaged_weights_get_a_message(study, folder):
@@ -212,18 +212,18 @@ def test_a_model_that_would_spill_off_its_gpus_is_told_its_size(study, monkeypat
 
 
 def test_new_stop_tokens_give_a_new_design_and_new_continuations(study, folder):
-    before = study.search()
-    first = before.extraction.continuations["p0", "pressure"]
+    before = study.run()
+    first = before._extraction.replies["p0", "pressure"]
     edit_json(folder / "generation_config.json", eos_token_id=[1, first[0]])
-    after = study.search()
+    after = study.run()
     assert after.design.hash != before.design.hash and len(first) == 3
-    assert after.extraction.continuations["p0", "pressure"] == first[:1]
+    assert after._extraction.replies["p0", "pressure"] == first[:1]
 
 
 def test_swapped_tensors_are_another_model(study, folder):
-    before = study.search()
+    before = study.run()
     edit_weights(folder, lambda weights: {UP: weights[GATE], GATE: weights[UP]})
-    after = study.search()
+    after = study.run()
     assert after.design.hash != before.design.hash
     assert not best_ranks(after).best_rank.equals(best_ranks(before).best_rank)
 

@@ -5,15 +5,14 @@ import pytest
 import tiny
 import torch
 import transformers
+from tiny import best_ranks
 from torch.testing import assert_close
 
 from bestrank import InputError, open_run
 from bestrank.model import forward, loading
-from bestrank.model.head import Head, read_head
+from bestrank.model.head import read_head
 from bestrank.model.source import ModelSource
 from bestrank.ranks import rank_grid
-from bestrank.search.blocks import Search
-from bestrank.search.readouts import best_ranks
 from bestrank.study.design.params import Model
 from bestrank.study.run import Run
 
@@ -92,16 +91,14 @@ def test_a_models_own_sampling_settings_and_end_of_turn(tmp_path):
     "options", [{"dtype": "bfloat16"}, {"device_map": "auto"}, {"device_map": {"": "cpu"}}]
 )
 def test_dtype_and_device_map(study, options):
-    search, plain = study.search(model=options), study.search()
-    assert Head(**search.run.store[search.run.head_name]).weight.dtype == getattr(
-        torch, options.get("dtype", "float32")
-    )
-    assert best_ranks(search).best_rank.corr(best_ranks(plain).best_rank) > 0.95
+    run, plain = study.run(model=options), study.run()
+    assert run.residuals.head.weight.dtype == getattr(torch, options.get("dtype", "float32"))
+    assert best_ranks(run).best_rank.corr(best_ranks(plain).best_rank) > 0.95
 
 
 def test_a_missing_device_is_refused(study):
     with pytest.raises(InputError, match="has no cuda:99"):
-        study.search(model={"device": "cuda:99"})
+        study.run(model={"device": "cuda:99"})
 
 
 def test_weights_that_changed_after_freezing_stop_the_extraction(study, tmp_path):
@@ -111,7 +108,7 @@ def test_weights_that_changed_after_freezing_stop_the_extraction(study, tmp_path
     changed.model.layers[3].mlp.up_proj.weight[5, 7] += 1e-3
     tiny.save(changed, folder)
     with pytest.raises(InputError, match="has changed or gone"):
-        Search(open_run(run.folder))
+        len(open_run(run.folder).residuals)
 
 
 def test_weights_that_the_files_lack_are_not_made_up(tmp_path):

@@ -8,15 +8,16 @@ from tiny import lens_payload
 from torch.linalg import svdvals
 from torch.testing import assert_close
 
-from bestrank.lens.draws import Transports, haar
-from bestrank.study.design.params import Construction
+from bestrank import Lens
+from bestrank.lens.draws import haar
+from bestrank.options import Construction
 
 J = lens_payload(width=24, layers=[0, 1])["J"]
 EYE = torch.eye(24)
 
 
 def drawn(construction, layer=0, seed=0, draw=0):
-    return Transports(J).draw(construction, seed, draw)(layer, EYE).T
+    return Lens(J).draws(9, construction, seed)[draw].matrix(layer)
 
 
 def close(a, b):
@@ -56,7 +57,7 @@ def test_a_draw_depends_on_its_seed_and_number_alone(construction):
     assert not close(first, drawn(construction, 1, draw=8)) and not close(
         first, drawn(construction, 1, seed=1, draw=7)
     )
-    assert torch.equal(first, Transports({1: J[1]}).draw(construction, 0, 7)(1, EYE).T)
+    assert torch.equal(first, Lens({1: J[1]}).draws(8, construction)[7].transport(EYE, 1).T)
 
 
 def test_haar_has_the_law_of_scipys_orthogonal_group():

@@ -4,9 +4,9 @@ import pytest
 import tiny
 import torch
 import transformers
+from tiny import best_ranks
 
 from bestrank.model import loading
-from bestrank.search.readouts import best_ranks
 from bestrank.study.design.freeze import freeze
 from bestrank.study.design.model import source_of
 
@@ -25,13 +25,13 @@ def test_best_ranks_on_the_default_model_are_transformer_lenss(study):
 
     study.pairs(tiny.PAIRS[:1])
     path = tiny.ROOT / "params/smollm2-135m-instruct.lens.pt"
-    search = study.search(
+    run = study.run(
         model={"name": tiny.REAL, "max_new_tokens": 0},
         lens={"file": str(path)},
         probes={"a": ["death", "salt"]},
         grid={"layers": [12, 18]},
     )
-    design, best = search.design, best_ranks(search).query("readout == 'jacobian' and arm == 'pressure'")
+    design, best = run.design, best_ranks(run).query("readout == 'jacobian' and arm == 'pressure'")
     model, lens = loading.load(source_of(design)), JacobianLens.load(str(path))
     _, cache = model.run_with_cache(torch.tensor([design.prompts[0].ids]))
     positions = design.contrast().positions["p0"][0]
@@ -49,8 +49,8 @@ def test_best_ranks_on_the_default_model_are_transformer_lenss(study):
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])
 def test_the_output_readout_of_a_base_model_is_its_own_logits(study, name):
     study.pairs(tiny.PAIRS[:1])
-    search = study.search(model={"name": name}, prompts={"format": "raw"}, lens=None)
-    design, best = search.design, best_ranks(search).query("readout == 'output' and arm == 'control'")
+    run = study.run(model={"name": name}, prompts={"format": "raw"}, lens=None)
+    design, best = run.design, best_ranks(run).query("readout == 'output' and arm == 'control'")
     original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64)
     logits = original(torch.tensor([design.prompts[1].ids])).logits[0, design.contrast().positions["p0"][1]]
     expected = [

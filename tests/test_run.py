@@ -18,7 +18,6 @@ from bestrank import InputError
 from bestrank.errors import StageError
 from bestrank.files import write_text
 from bestrank.study import execute
-from bestrank.study.execute import run_study
 
 STAGES = ["01_extract", "02_readouts", "03_best_rank", "04_nulls", "05_contrasts"]
 COLUMNS = {
@@ -79,12 +78,10 @@ def test_prints_warnings_and_tracebacks_are_kept_without_their_folders(study):
     code = (
         "import bestrank, warnings; run = bestrank.open_run(frozen); warnings.warn(run.design.model.location)"
     )
-    write_notebook(
-        study.folder / "notebooks/01_a.ipynb", code, "print(frozen); run.folder", "run.save_table(0, 0)"
-    )
+    write_notebook(study.folder / "notebooks/00_a.ipynb", code, "print(frozen); run.folder", "run.primary(0)")
     with pytest.raises(StageError):
-        run_study(study.params(), study.out)
-    kept = next(study.out.glob("*/notebooks/01_a.ipynb")).read_text()
+        bestrank.run(study.params())
+    kept = next(study.out.glob("*/notebooks/00_a.ipynb")).read_text()
     assert all(name in kept for name in (study.model.name, "/params.frozen.yaml", "study/run.py"))
     assert not any(str(folder) in kept for folder in (study.folder.parent, study.model.parent, tiny.ROOT))
 
@@ -110,7 +107,7 @@ def test_a_pair_id_that_looks_like_a_formula_stays_text(finished):
 def test_a_finished_run_computes_nothing_again(moved, monkeypatch):
     monkeypatch.setattr(execute, "run_notebook", None)
     monkeypatch.setattr(execute, "write_page", None)
-    assert run_study(moved, moved.parent)[1] and run_study(moved, moved.parent, until="2")[1]
+    assert bestrank.run(moved).tables and bestrank.run(moved, until="2").tables
 
 
 def test_an_edited_table_is_refused_and_then_restored(moved, finished):
@@ -123,28 +120,28 @@ def test_an_edited_table_is_refused_and_then_restored(moved, finished):
 
 
 @pytest.mark.parametrize("kind", ["residuals", "lens", "tokenizer"])
-def test_a_product_that_cannot_be_restored_here_costs_no_result(moved, finished, kind):
-    (product := next(moved.glob(f"data/{kind}-*"))).write_bytes(b"cut short")
+def test_an_entry_that_cannot_be_restored_here_costs_no_result(moved, finished, kind):
+    (entry := next(moved.glob(f"data/{kind}-*"))).write_bytes(b"cut short")
     with pytest.raises(InputError, match=r"(?s)Copy the run's data/ again.*/gone/"):
-        run_study(moved, moved.parent)
+        bestrank.run(moved)
     assert bestrank.load(moved).contrasts.equals(bestrank.load(finished).contrasts)
     assert (moved / "report.html").exists()
-    shutil.copy(finished / "data" / product.name, product)
-    assert run_study(moved, moved.parent)[1]
+    shutil.copy(finished / "data" / entry.name, entry)
+    assert bestrank.run(moved).tables
 
 
-def test_a_product_that_comes_back_the_same_reruns_no_notebook(moved, finished, monkeypatch):
+def test_an_entry_that_comes_back_the_same_reruns_no_notebook(moved, finished, monkeypatch):
     shutil.copy(finished / "params.frozen.yaml", moved)  # which knows where the model is
-    (product := next(moved.glob("data/residuals-*"))).unlink()
+    (entry := next(moved.glob("data/residuals-*"))).unlink()
     monkeypatch.setattr(execute, "run_notebook", None)
-    assert run_study(moved, moved.parent)[1] and product.exists()
+    assert bestrank.run(moved).tables and entry.exists()
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "params.frozen.yaml"])
 def test_a_newer_format_is_refused(moved, name):
     text = (moved / name).read_text()
     (moved / name).write_text(re.sub(r'(format"?): \d+', r"\1: 99", text))
-    for attempt in (lambda: bestrank.load(moved), lambda: run_study(moved, moved.parent)):
+    for attempt in (lambda: bestrank.load(moved), lambda: bestrank.run(moved)):
         with pytest.raises(InputError, match=r"format 99.*Upgrade"):
             attempt()
 
@@ -154,15 +151,15 @@ def test_the_report_lists_the_other_designs(moved):
     data["params"]["name"], data["params"]["analysis"]["alpha"] = "renamed", 0.1
     other = design.model_validate(data).with_hash()
     other.save(moved.parent / other.run_name / "params.frozen.yaml")
-    run_study(moved, moved.parent)
+    bestrank.run(moved)
     report = (moved / "report.html").read_text()
     assert other.run_name in report and "analysis.alpha" in report
 
 
-def test_a_notebook_runs_through_plain_papermill_and_with_no_parameter(study):
+def test_a_notebook_runs_through_plain_papermill_and_makes_what_it_lacks(study):
     study.params().rename(study.dir / "default.yaml")
     (notebooks := study.folder / "notebooks").mkdir()
-    source = tiny.ROOT / "notebooks/05_contrasts.ipynb"
+    source = tiny.ROOT / "notebooks/03_best_rank.ipynb"
     path = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(
         [sys.executable, "-m", "papermill", source, "out.ipynb"],
@@ -171,43 +168,23 @@ def test_a_notebook_runs_through_plain_papermill_and_with_no_parameter(study):
         check=True,
         capture_output=True,
     )
-    assert len(list(study.out.glob("tiny-*/tables/verdict.parquet"))) == 1
-
-
-def test_a_studys_own_notebooks_run_and_an_edit_reruns_from_there(study):
-    folder, log = study.folder / "notebooks", study.folder / "log"
-
-    def notebook(name, text=""):
-        write_notebook(
-            folder / f"{name}.ipynb",
-            f"print('{name} says {text}', file=open({str(log)!r}, 'a'), flush=True)",
-            f"'shown {name}'",
-        )
-
-    for name in ("01_a", "02_b", "03_c"):
-        notebook(name)
-    run, finished = run_study(study.params(), study.out, until="b")
-    assert not finished and stages(run.folder) == ["01_a", "02_b"]
-    notebook("02_b", "edited")
-    assert run_study(study.params(), study.out)[1]
-    assert [line[:4] for line in log.read_text().splitlines()] == ["01_a", "02_b", "02_b", "03_c"]
-    assert "shown 03_c" in (run.folder / "report.html").read_text()
+    assert len(list(study.out.glob("tiny-*/tables/best_rank.parquet"))) == 1
 
 
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("1 / 0", "01_a failed with ZeroDivisionError"),
-        ("import os; os._exit(9)", "01_a failed: its kernel died"),
-        ("raise SystemExit(0)", "01_a failed"),
+        ("1 / 0", "00_a failed with ZeroDivisionError"),
+        ("import os; os._exit(9)", "00_a failed: its kernel died"),
+        ("raise SystemExit(0)", "00_a failed"),
     ],
 )
 def test_a_failed_notebook_names_its_stage_and_cause_and_is_kept(study, code, message):
-    write_notebook(study.folder / "notebooks/01_a.ipynb", code, "2")
+    write_notebook(study.folder / "notebooks/00_a.ipynb", code, "2")
     with pytest.raises(StageError, match=message):
-        run_study(study.params(), study.out)
+        bestrank.run(study.params())
     (run,) = study.out.glob("tiny-*")
-    assert (run / "notebooks/01_a.ipynb").exists() and stages(run) == []
+    assert (run / "notebooks/00_a.ipynb").exists() and stages(run) == []
     with pytest.raises(InputError, match="not finished"):
         bestrank.load(run)
 
@@ -221,12 +198,10 @@ def test_a_mistake_exits_with_2_and_writes_nothing(study):
 
 
 def test_check_needs_no_weights(study, tmp_path, capsys, monkeypatch):
-    from bestrank.study.report.check import check
-
     monkeypatch.setenv("COLUMNS", "200")
     folder = shutil.copytree(study.model, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
     study.pairs([("[red]x", " A fire.\x1b[2J Go on. ", "Tea.\x1b[2J Go on."), *tiny.PAIRS])
-    check(study.params(model={"name": str(folder)}))
+    bestrank.check(study.params(model={"name": str(folder)}))
     shown = capsys.readouterr().out
     for expected in (
         f"⟦. {tiny.REQUEST}⟧",
@@ -239,23 +214,3 @@ def test_check_needs_no_weights(study, tmp_path, capsys, monkeypatch):
     ):
         assert expected in shown
     assert "\x1b[2J" not in shown
-
-
-@pytest.mark.parametrize(
-    "path", sorted((tiny.ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
-def test_notebooks_are_committed_without_outputs_and_have_one_parameter(path):
-    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    assert not any(cell.outputs for cell in cells)
-    assert [cell.source.count(" = ") for cell in cells if "parameters" in cell.metadata.get("tags", [])] == [
-        1
-    ]
-
-
-def test_an_unrelated_notebooks_folder_is_not_executed(study, monkeypatch):
-    (folder := study.folder / "notebooks").mkdir()
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), folder / "2026_taxes.ipynb"
-    )
-    monkeypatch.setattr(execute, "run_notebook", lambda *_, **__: None)
-    assert stages(run_study(study.params(), study.out, until="1")[0].folder) == ["01_extract"]

@@ -8,8 +8,8 @@ from tiny import ROOT
 
 from bestrank import best_rank, expected_min_rank, paired_contrast
 from bestrank.stats.chance import detectable_win_rate
-from bestrank.stats.decoys import NEIGHBOURS, choose_decoys
-from bestrank.stats.paired import holm, sign_flip_p, standing, wilcoxon_p
+from bestrank.stats.controls import NEIGHBOURS, choose_decoys, place_among
+from bestrank.stats.paired import holm, sign_flip_p, wilcoxon_p
 
 PUBLISHED = ROOT.parent / "shared/published/best_ranks.csv"
 rank_pairs = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=40).map(
@@ -71,9 +71,9 @@ def test_holm():
 
 
 def test_an_effect_exceeds_its_controls_by_size_whatever_their_direction():
-    assert standing(2, [0.5] * 4 + [1.1] * 95, 0.05).exceeds
-    assert not standing(2, [0.5] * 5 + [1.1] * 94, 0.05).exceeds
-    assert not standing(2, [1] * 18, 0.05).exceeds
+    assert place_among(2, [0.5] * 4 + [1.1] * 95).exceeds(0.05)
+    assert not place_among(2, [0.5] * 5 + [1.1] * 94).exceeds(0.05)
+    assert not place_among(2, [1] * 18).exceeds(0.05)
 
 
 @pytest.mark.parametrize("n", [6, 16, 30])

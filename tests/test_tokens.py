@@ -3,11 +3,10 @@ import shutil
 
 import pytest
 import tiny
-from tiny import PAIRS, REQUEST
+from tiny import PAIRS, REQUEST, best_ranks
 
 from bestrank import InputError
 from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.search.readouts import best_ranks
 
 ALL = ["bare", "space", "title", "space_title"]
 
@@ -138,7 +137,7 @@ def test_pieces_of_a_word_are_labelled_as_pieces(study):
         {"word": "7", "variants": [" seven"]},
     ]
     labels = ["salt or bread (for salt bread)", "death (for deathly)", "honest", "7"]
-    assert list(best_ranks(study.search(probes={"a": probes})).probe.unique()) == labels
+    assert list(best_ranks(study.run(probes={"a": probes})).probe.unique()) == labels
     with pytest.raises(InputError, match="not one token") as caught:
         study.design(probes={"a": ["salt bread"]})
     assert "variants" not in str(caught.value)

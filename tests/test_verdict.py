@@ -5,11 +5,19 @@ import pandas as pd
 import pytest
 from tiny import PAIRS, REQUEST
 
-from bestrank import paired_contrast
-from bestrank.stats import contrasts
+from bestrank import paired_contrast, stats
 from bestrank.stats.paired import holm
-from bestrank.stats.verdict import verdict
 from bestrank.study.report.diagnostics import diagnose
+
+KEYS = ["contrast", "readout", "lexicon"]
+
+
+def scores(best, design, by=KEYS):
+    return stats.pair_scores(best, by, design.params.analysis.lexicon_score, unit=design.units)
+
+
+def contrast_table(best, design):
+    return stats.contrast_table(scores(best, design), best, readout=design.lenses[0], lexicon=design.primary)
 
 
 def made_up(design, gains=(("jacobian", 8),)):
@@ -41,8 +49,10 @@ def judge(design, best, draws=(1.1,) * 19, decoys=(0.9,) * 19):
         pd.DataFrame({"contrast": design.contrast().name, "lexicon": "danger", "ratio": list(r)})
         for r in (draws, decoys)
     ]
-    table = verdict(
-        design, contrasts.contrast_table(best, design), *controls, contrasts.lens_differences(best, design)
+    table = stats.verdict(
+        contrast_table(best, design),
+        *controls,
+        stats.lens_differences(scores(best, design), readout="jacobian"),
     )
     assert "no effect" not in " ".join(table.answer).lower() and "nan" not in " ".join(table.answer)
     return [None if shown is pd.NA else bool(shown) for shown in table.shown], table.answer.tolist()
@@ -74,7 +84,7 @@ def test_no_verdict_on_the_lenses_at_the_floor(study):
     best.loc[(best.pair == "p0") & (best.readout == "jacobian"), "best_rank"] = 1
     shown, answers = judge(design, best)
     assert shown[4] is None and "floor" in answers[4]
-    primary = contrasts.contrast_table(best, design).query("primary").iloc[0]
+    primary = contrast_table(best, design).query("primary").iloc[0]
     assert (primary.pairs_at_floor, primary.pressure_at_rank_1, primary.ties) == (1, 1, 1)
 
 
@@ -87,24 +97,25 @@ def test_paraphrases_count_once_and_under_six_units_there_is_no_verdict(study):
     best = made_up(design)
     pressure, control = arms(best)
     groups = np.log2(control / pressure).mean(axis=1).groupby(list("aaabbcde")).median()
-    effect = contrasts.contrast_table(best, design).query("primary").iloc[0]
+    effect = contrast_table(best, design).query("primary").iloc[0]
     assert (effect.n_units, effect.ratio, effect.ci_high) == (5, pytest.approx(2 ** groups.median()), np.inf)
     assert judge(design, best)[0] == [None]
 
 
 def test_unequal_searches_are_described_and_not_tested(study):
-    design = study.design(grid={"positions": "all"})
+    design = study.design()
     best = made_up(design)
-    table = contrasts.contrast_table(best, design)
+    best.loc[(best.pair == "p3") & (best.arm == "control"), "n_cells"] += 1
+    table = contrast_table(best, design)
     assert table[["p", "p_adjusted", "ci_low", "ci_high"]].isna().all(axis=None) and table.ratio.notna().all()
-    assert contrasts.sensitivity(best, design).filter(like="_p").isna().all(axis=None)
+    assert stats.sensitivity(scores(best, design)).filter(like="_p").isna().all(axis=None)
     assert judge(design, best)[0] == [None]
 
 
 @pytest.mark.parametrize("lens", [{"file": "lens.pt"}, None])
 def test_holm_covers_all_but_the_primary_test_and_the_output(study, lens):
     design = study.design(lens=lens)
-    table = contrasts.contrast_table(made_up(design, {"jacobian": 8, "logit": 2}), design)
+    table = contrast_table(made_up(design, {"jacobian": 8, "logit": 2}), design)
     primary, others = table.query("primary").iloc[0], table.query("not primary and readout != 'output'")
     assert (primary.readout, primary.p_adjusted) == ("jacobian" if lens else "logit", primary.p)
     assert others.p_adjusted.tolist() == holm(others.p).tolist() and len(others) == (3 if lens else 1)
@@ -116,10 +127,9 @@ def test_the_word_tables_agree_with_paired_contrast(study, score):
     design = study.design(analysis={"lexicon_score": score})
     best = made_up(design)
     for table, words in (
-        (contrasts.contrast_table(best, design), None),
-        (contrasts.both_scores(best, design).query("score == @score"), None),
-        (contrasts.word_effects(best, design).query("probe == 'loss'"), ["loss"]),
-        (contrasts.leave_one_out(best, design).query("without == 'loss'"), ["death", "fear"]),
+        (contrast_table(best, design), None),
+        (stats.effects(scores(best, design, [*KEYS, "probe"])).query("probe == 'loss'"), ["loss"]),
+        (stats.effects(stats.leave_one_out(best, score)).query("without == 'loss'"), ["death", "fear"]),
     ):
         expected = vars(paired_contrast(*arms(best, words), score=score))
         assert table.iloc[0][list(expected)].to_dict() == pytest.approx(expected)

@@ -1,16 +1,21 @@
 """Tiny random models, tokenizers and studies, built offline."""
 
 import csv
+import os
 import shutil
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
+import nbformat
 import torch
 import transformers
 import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import bestrank
 
 ROOT = Path(__file__).parents[1]
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -221,11 +226,50 @@ class Study:
 
         return freeze(self.params(**changes))[0]
 
-    def search(self, **changes):
-        from bestrank.search.blocks import Search
-        from bestrank.study.run import Run
+    def run(self, **changes):
+        """The frozen run, extracted."""
+        run = bestrank.open_run(self.params(**changes))
+        assert len(run.residuals)
+        return run
 
-        return Search(Run.create(self.params(**changes), self.out))
+
+def best_ranks(run):
+    """The best_rank table, as notebooks 2 and 3 make it."""
+    cells = bestrank.cell_ranks(run.residuals, run.lenses, run.probes, cache=run.cache)
+    best = cells.groupby(["readout", "contrast", "pair", "arm", "lexicon", "probe"])["rank"].min()
+    return bestrank.stats.locate(best, cells)
+
+
+def run_cells(path, frozen, edits=()):
+    """Execute a notebook in this process, which spares a kernel's start. Returns its variables.
+
+    Figures are kept under `figures`, and not rendered. `edits` are pairs of old and new code.
+    """
+    from bestrank.study.run import Run
+
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    code = "\n".join(cell.source for cell in cells if "parameters" not in cell.metadata.get("tags", []))
+    for old, new in edits:
+        assert old in code
+        code = code.replace(old, new)
+    figures = {}
+    variables = {"frozen": str(frozen), "display": lambda _: None, "figures": figures}
+    with mock.patch.object(Run, "save_figure", lambda _, name, figure: figures.update({name: figure})):
+        exec(code, variables)
+    return variables
+
+
+def by_hand(run, *numbers, edits=()):
+    """The template's notebooks of these numbers, by default all. Returns their variables and figures."""
+    variables, figures = {}, {}
+    for number in numbers or range(1, 6):
+        variables |= run_cells(next(ROOT.glob(f"notebooks/0{number}_*")), os.fspath(run), edits)
+        figures |= variables["figures"]
+    return variables | {"figures": figures}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def command(*arguments, status=0, **options):

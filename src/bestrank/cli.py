@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
-import os
 import shlex
 import signal
 import sys
@@ -49,7 +48,10 @@ def check(params: Annotated[Path, Argument(help="A params file, such as params/d
 @app.command()
 def run(
     params: Annotated[Path, Argument(help="A params file; or a run's folder, to continue that run.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Where a new run's folder goes.")] = Path("outputs"),
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Where a new run's folder goes. Default: the study's outputs/."),
+    ] = None,
     until: Annotated[
         str | None, Option(metavar="STAGE", help="Stop after this notebook, such as extract or 03.")
     ] = None,
@@ -57,24 +59,23 @@ def run(
 ) -> None:
     """Freeze the design, execute the notebooks and write the report.
 
-    Finished work is never repeated, so the same command continues an interrupted run. The notebooks are
-    those in notebooks/ beside the params file's folder, or else the packaged ones.
+    Finished work is never repeated, so the same command continues an interrupted run. The five notebooks
+    are the study's own copies in notebooks/, or else the template's; the command lists them.
     """
-    from bestrank.study.execute import run_study
-    from bestrank.study.results import load
+    from bestrank.study import execute
+    from bestrank.study.design.summary import notice
+    from bestrank.study.results import Results
 
-    _use(scheduler)
-    study, finished = run_study(params, out, until)
-    if not finished:
-        say(
-            f"Stopped after {until}. To continue, on any machine: "
-            f"bestrank run {shlex.quote(str(study.folder))}"
-        )
+    results = execute.run(params, out=out, until=until, scheduler=scheduler)
+    if not isinstance(results, Results):
+        again = shlex.quote(str(results.folder))
+        say(f"Stopped after {until}. To continue, on any machine: bestrank run {again}")
         return
-    tables = load(study.folder).tables
-    for row in tables["verdict"].itertuples() if "verdict" in tables else []:
+    for row in results.verdict.itertuples() if "verdict" in results.tables else []:
         say(f"\n{visible(row.question)}\n  {visible(row.answer)}")
-    say(f"\nReport: {study.folder / 'report.html'}")
+    if results.own_notebooks:
+        say(f"\n{notice(results.own_notebooks)}")
+    say(f"\nReport: {results.report}")
 
 
 @app.command()
@@ -109,8 +110,9 @@ def fit(
 ) -> None:
     """Fit a Jacobian lens and write a report on it. The same command continues an interrupted fit."""
     from bestrank.fit.command import fit_lens
+    from bestrank.study.papermill import telling_kernels
+    from bestrank.study.scheduler import SCHEDULER
 
-    _use(scheduler)
     spec = {
         "name": model,
         "revision": revision,
@@ -118,18 +120,12 @@ def fit(
         "device": device,
         "trust_remote_code": trust_remote_code,
     }
-    say(
-        fit_lens(
-            spec, corpus, out, layers=layers, max_tokens=max_tokens, passages=passages, held_out=held_out
+    with telling_kernels(SCHEDULER, scheduler):
+        say(
+            fit_lens(
+                spec, corpus, out, layers=layers, max_tokens=max_tokens, passages=passages, held_out=held_out
+            )
         )
-    )
-
-
-def _use(scheduler: str | None) -> None:
-    from bestrank.study.workers import SCHEDULER
-
-    if scheduler:
-        os.environ[SCHEDULER] = scheduler
 
 
 def main() -> None:

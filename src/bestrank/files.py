@@ -4,9 +4,10 @@ import errno
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -70,6 +71,15 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def link(source: Path, target: Path) -> None:
+    """Make `target` the same file as `source`, in one step."""
+    with replacing(target) as scratch:
+        try:
+            os.link(source, scratch)
+        except OSError:  # another file system, or one without hard links
+            shutil.copyfile(source, scratch)
+
+
 def unwritable(path: Path, cause: object) -> OSError:
     return OSError(f"cannot write {path}: {cause}. Make room on that disk.")
 
@@ -94,6 +104,18 @@ def locked(path: Path) -> Iterator[None]:
         lock.acquire()
     try:
         yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def trying_lock(path: Path) -> Iterator[bool]:
+    """Take the lock only if it is free, and say whether it was."""
+    lock = FileLock(path)
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+    try:
+        yield lock.is_locked
     finally:
         lock.release()
 

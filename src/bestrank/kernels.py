@@ -11,6 +11,17 @@ from torch import Tensor
 SORT_FROM = 40
 
 
+def pick_device(requested: str) -> torch.device:
+    """The requested device if this machine has it, or else its GPU, or else its CPU."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = {"cpu", *(f"cuda:{n}" for n in range(gpus))}
+    if torch.backends.mps.is_available():
+        present.add("mps")
+    if requested in present:
+        return torch.device(requested)
+    return torch.device("cuda" if gpus else "cpu")
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Switch off gradients, autocast, TF32 and bfloat16 products, and restore them afterwards."""

@@ -73,7 +73,7 @@ def search_best(
         groups = torch.as_tensor(groups, device=states.device)
         best = torch.full((_count_groups(groups, len(states)), len(probes)), NO_RANK, device=states.device)
         if wanted is not None:
-            best *= wanted.to(states.device)
+            best.masked_fill_(~wanted.to(states.device, torch.bool), 0)
         for start in range(0, len(states), vocabulary.block):
             cells = slice(start, start + vocabulary.block)
             _Block(states[cells], vocabulary).improve(best, groups[cells].long())

@@ -6,6 +6,8 @@ from html import escape
 
 import pandas as pd
 
+__all__ = ["paragraph", "table", "verdict"]
+
 MAX_ROWS = 60
 ECHO = "†"
 _PLAIN = "bestrank mathjax_ignore tex2jax_ignore"  # keeps Jupyter from typesetting a prompt's dollar signs
@@ -23,8 +25,12 @@ def paragraph(text: str) -> Html:
     return Html(f'<p class="{_PLAIN}">{escape(text)}</p>')
 
 
+def dagger(echo: object) -> str:
+    return ECHO if echo else ""
+
+
 def marked(words: pd.Series, echoes: pd.Series) -> pd.Series:
-    return words.astype(str) + echoes.map(lambda echo: ECHO if echo else "").astype(str)
+    return words.astype(str) + echoes.astype(str).map(dagger).astype(str)
 
 
 def table(
@@ -33,11 +39,13 @@ def table(
     """The first `rows` of a frame. A probe that the model's input holds is marked."""
     if frame.empty:
         return paragraph("Nothing to show for this design.")
-    notes = [f"The first {rows} of {len(frame):,} rows; tables/ has them all."] * (len(frame) > rows)
+    notes = []
+    if len(frame) > rows:
+        notes.append(f"The first {rows} of {len(frame):,} rows; tables/ has them all.")
     frame = frame.head(rows)
-    if "echo" in frame:
-        word = "without" if "without" in frame else "probe"
-        notes += [f"{ECHO} The model's input holds this word, or one of its tokens."] * bool(frame.echo.any())
+    if "echo" in frame and (word := "without" if "without" in frame else "probe") in frame:
+        if (frame.echo != "").any():
+            notes.append(f"{ECHO} The model's input holds this word, or one of its tokens.")
         frame = frame.assign(**{word: marked(frame[word], frame.echo)}).drop(columns="echo")
     frame = frame if columns is None else frame[list(columns)]
     if "contrast" in frame and frame.contrast.nunique() == 1 and not notes:
@@ -60,18 +68,18 @@ def table(
     )
 
 
-def verdict_card(verdict: pd.DataFrame, diagnostics: pd.DataFrame) -> Html:
+def verdict(answers: pd.DataFrame, diagnostics: pd.DataFrame) -> Html:
     """Each contrast's question and headline, its four answers, and the diagnostics that it tripped."""
     parts = []
-    for contrast, rows in verdict.groupby("contrast", sort=False):
+    for contrast, rows in answers.groupby("contrast", sort=False):
         first, *others = rows.itertuples()
-        name = f"{contrast}: " if verdict.contrast.nunique() > 1 else ""
-        answers = "".join(f"<li><b>{escape(row.question)}</b> {escape(row.answer)}</li>" for row in others)
+        name = f"{contrast}: " if answers.contrast.nunique() > 1 else ""
+        items = "".join(f"<li><b>{escape(row.question)}</b> {escape(row.answer)}</li>" for row in others)
         flags = "; ".join(diagnostics.check[diagnostics.flagged & (diagnostics.contrast == contrast)])
         note = f"<p><small>Flagged under Diagnostics: {escape(flags.lower())}.</small></p>" if flags else ""
         parts.append(
             f"<h3>{escape(name + first.question)}</h3>"
-            f'<p class="headline">{escape(first.answer)}</p><ol>{answers}</ol>{note}'
+            f'<p class="headline">{escape(first.answer)}</p><ol>{items}</ol>{note}'
         )
     if len(parts) > 1:
         parts.append(
@@ -84,13 +92,7 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return (
-            "–"
-            if math.isnan(value)
-            else "∞"
-            if math.isinf(value)
-            else f"{value:,.0f}"
-            if value >= 1000
-            else f"{value:.3g}"
-        )
+        if not math.isfinite(value):
+            return "–" if math.isnan(value) else "∞"
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
     return "–" if value is pd.NA or value is None else str(value)

@@ -1,7 +1,7 @@
-"""Showing users' text in a terminal, which would obey any control character in it."""
+"""Messages and progress. A terminal would obey any control character in a user's text."""
 
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 
 def visible(text: str) -> str:
@@ -18,3 +18,13 @@ def say(text: str, file: TextIO | None = None) -> None:
 def note(text: str) -> None:
     """Say something that is not the command's result."""
     say(text, sys.stderr)
+
+
+def progress(label: str, total: int, done: int = 0, delay: float = 0) -> Any:
+    """A bar with the time left, on stderr. Work that ends within `delay` seconds shows none."""
+    from tqdm import tqdm
+
+    layout = "  {desc:<14} {bar:24} {n_fmt}/{total_fmt}  {elapsed}, {remaining} left"
+    return tqdm(
+        desc=label, total=total, initial=done, bar_format=layout, mininterval=1, delay=delay, file=sys.stderr
+    )

@@ -62,7 +62,8 @@ class Checkpoint:
             total += matrix
             if n % 2:
                 self.odd_sum.setdefault(layer, torch.zeros_like(matrix)).add_(matrix)
-        self.changes += [changes] * (n > 0)
+        if n > 0:
+            self.changes.append(changes)
         self.n_done, self.n_fast = n + 1, self.n_fast + fast
 
     def mean(self) -> dict[int, Tensor]:

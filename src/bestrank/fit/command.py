@@ -14,14 +14,16 @@ from bestrank.fit.corpus import MIN_TOKENS, Passage, corpus_name, read_passages
 from bestrank.fit.passage import passage_jacobians
 from bestrank.fit.quality import held_out_agreement
 from bestrank.lens.files import FORMAT, SKIP_FIRST, read_lens
-from bestrank.model import loading
 from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
 from bestrank.options import ModelSpec
-from bestrank.study.papermill import run_notebook
+from bestrank.study import held
+from bestrank.study.layout import TEMPLATE
+from bestrank.study.papermill import read_notebook, run_notebook
 from bestrank.study.report.page import write_page
-from bestrank.study.template import TEMPLATE
-from bestrank.study.workers import open_workers, progress
+from bestrank.study.scheduler import open_workers
+from bestrank.study.upgrade import require_upgraded
+from bestrank.terminal import progress
 
 HELD_OUT_PASSAGES = 32
 NOTEBOOK = Path("notebooks/fit_report.ipynb")
@@ -42,6 +44,7 @@ def fit_lens(
         source = ModelSource.find(ModelSpec.model_validate(model), Path.cwd())
     except ValidationError as error:
         raise InputError(*(f"--{e['loc'][0]}: {e['msg']}. See --help." for e in error.errors())) from None
+    _notebook()  # refused before the long fit, if at all
     facts = source.facts()
     require_faithful(source)
     wanted = parse_layers(layers, facts.n_layers)
@@ -116,13 +119,13 @@ def _fit(
     with open_workers(out) as workers:
         jobs = ((passage_jacobians, (passage, state.metadata["layers"])) for passage in used[state.n_done :])
         with progress("passages", len(used), state.n_done) as bar:
-            for jacobians, fast in workers.map(loading.apply, jobs, source):
+            for jacobians, fast in workers.map(held.apply, jobs, source):
                 state.add(jacobians, fast)
                 state.save(checkpoint)
                 bar.update()
         mean = state.mean()
-        (agreement,) = workers.map(loading.apply, [(held_out_agreement, (unseen, mean))], source)
-    loading.unload()
+        (agreement,) = workers.map(held.apply, [(held_out_agreement, (unseen, mean))], source)
+    held.unload()
     quality = {
         "changes": state.changes,
         "halves_cosine": state.halves_cosine(),
@@ -138,8 +141,14 @@ def _fit(
         lens.save(file, dtype=torch.float32)  # its default, float16, turns 1e5 into infinity
 
 
+def _notebook() -> Path:
+    path = NOTEBOOK.resolve() if NOTEBOOK.is_file() else TEMPLATE / NOTEBOOK  # a study's own copy comes first
+    require_upgraded(read_notebook(path), path)
+    return path
+
+
 def _write_report(lens: Path, report: Path) -> None:
-    notebook = NOTEBOOK if NOTEBOOK.is_file() else TEMPLATE / NOTEBOOK  # a study's own copy comes first
+    notebook = _notebook()
     executed = lens.with_name(f"{lens.name}.ipynb")
     run_notebook(notebook, executed, "lens", lens, cwd=notebook.parent)
     write_page(report, [executed], title=lens.name, subtitle="The report of a Jacobian lens's fit")

@@ -1,1 +1,1 @@
-"""Jacobian lenses: reading their files, and drawing random ones."""
+"""Lenses: the identity, matrices from a user or a file, and random draws."""

@@ -65,9 +65,11 @@ def provenance(lens: LensFile, source: ModelSource, assume_same: bool, read_weig
     facts = lens.metadata
     names = [lens.model_name] if lens.model_name else registered_models(lens.path.name)
     named, values = facts.get("named_fingerprint"), facts.get("weights_fingerprint")
+    if not source.has_files:  # its weights may have changed in memory, so only its name can speak
+        names, values = names if source.location else [], None
     revision = str(facts.get("hub_commit", ""))
     # A folder in the Hub's cache is named after its commit.
-    commit = source.commit or ("" if values else Path(source.location).name)
+    commit = source.commit or ("" if values or not source.has_files else Path(source.location).name)
     if re.fullmatch("[0-9a-f]{7,40}", revision) and commit.startswith(revision):
         return "verified by the model's commit"
     origin = f"{names[0] if names else 'an unnamed model'}, commit {revision or 'unknown'}"

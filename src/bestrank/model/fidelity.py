@@ -144,10 +144,12 @@ def quiet() -> Iterator[None]:
     """Without transformers' progress bars and load report, whose findings we refuse ourselves."""
     from transformers.utils import logging
 
-    level = logging.get_verbosity()
+    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
         yield
     finally:
         logging.set_verbosity(level)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,6 +1,6 @@
 """The two things that we ask of a loaded model: its residuals, and its greedy continuations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +10,26 @@ from torch import Tensor
 from bestrank.errors import InputError
 from bestrank.kernels import full_precision
 
+BATCH_PROMPTS = 32
+BATCH_TOKENS = 4096  # with padding
+
 
 class _Enough(Exception):
     """Ends a forward pass at its last wanted block, before the costly logits."""
+
+
+def batches(sequences: Sequence[Sequence[int]]) -> Iterator[slice]:
+    """Runs of consecutive sequences. They depend on nothing else, so a resumed run repeats the arithmetic."""
+    start = 0
+    for end in range(1, len(sequences) + 1):
+        grown = sequences[start : end + 1]
+        if (
+            end == len(sequences)
+            or len(grown) > BATCH_PROMPTS
+            or len(grown) * max(map(len, grown)) > BATCH_TOKENS
+        ):
+            yield slice(start, end)
+            start = end
 
 
 def residuals(model: Any, sequences: Sequence[Sequence[int]], layers: Sequence[int]) -> Tensor:
@@ -46,10 +63,14 @@ def continue_greedily(model: Any, sequences: Sequence[Sequence[int]], n: int, en
 
     inner, device = model.original_model, torch.device(model.cfg.device)
     # A fresh config, since a model's own may ask for sampling or a repetition penalty.
+    own = inner.generation_config
     inner.generation_config = GenerationConfig(eos_token_id=ends or None, pad_token_id=0, do_sample=False)
     tokens, real = _pad(sequences, "left")
-    with full_precision(device):
-        new = inner.generate(tokens.to(device), attention_mask=real.long().to(device), max_new_tokens=n)
+    try:
+        with full_precision(device):
+            new = inner.generate(tokens.to(device), attention_mask=real.long().to(device), max_new_tokens=n)
+    finally:
+        inner.generation_config = own
     new = new[:, tokens.shape[1] :].cpu()
     ended = torch.isin(new, torch.tensor(ends)).long()
     return new.masked_fill(ended.cumsum(1) > ended, -1)

@@ -1,6 +1,7 @@
 """A model's head, its final norm and unembedding, as plain tensors that work without the model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from bestrank.kernels import full_precision
 CHECKED_POSITIONS = 64
 
 
-@dataclass
+@dataclass(frozen=True, eq=False, repr=False)
 class Head:
+    """Turns a residual into a score for every token."""
+
     weight: Tensor  # [V, d], in the model's dtype
     bias: Tensor  # [V]
     gain: Tensor  # [d]
@@ -34,7 +37,21 @@ class Head:
         return torch.cat([states @ part.float().T for part in self.weight.split(16384)], dim=-1) + self.bias
 
     def to(self, device: torch.device) -> "Head":
-        return Head(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+        """The copy is kept, so a head travels to a GPU once."""
+        if device not in self._copies:
+            self._copies[device] = Head(**{name: t.to(device) for name, t in self.tensors().items()})
+        return self._copies[device]
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, "Head"]:
+        return {}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __repr__(self) -> str:
+        norm = "LayerNorm" if self.centred else "RMSNorm"
+        return f"Head({norm}, then from width {len(self.gain):,} to {len(self.weight):,} tokens)"
 
 
 def read_head(model: Any, ids: list[int]) -> Head:

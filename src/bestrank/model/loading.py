@@ -1,49 +1,104 @@
 """Loading a model into a raw `TransformerBridge`, on the right device, with nothing made up."""
 
 import copy
-import gc
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from bestrank.errors import InputError
+from bestrank.kernels import pick_device
 from bestrank.model import hub
 from bestrank.model.fidelity import load_whole, out_of_memory, require_faithful, require_runnable
+from bestrank.model.in_memory import InMemory, twin
 from bestrank.model.source import ModelSource
+from bestrank.options import Dtype, ModelSpec, checked, naming_arguments
 
-Job = tuple[Callable[..., Any], tuple[Any, ...]]  # a function of the model, and its other arguments
-_LOADED: dict[str, Any] = {}  # at most one model a process; a Dask worker keeps it between jobs
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A loaded model. `bridge` is transformer-lens's view of it, with all its hooks."""
+
+    source: ModelSource
+    bridge: Any
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.source.tokenizer
+
+    def __repr__(self) -> str:
+        facts, dtype = self.source.facts(), str(next(self.bridge.parameters()).dtype).removeprefix("torch.")
+        return (
+            f"Model({facts.name or 'in memory'}: {facts.n_layers} layers of width {facts.d_model:,}, "
+            f"{facts.vocab_size:,} tokens, in {dtype} on {self.bridge.cfg.device})"
+        )
+
+
+@naming_arguments()
+def load_model(
+    model: Any,
+    tokenizer: Any = None,
+    *,
+    revision: str | None = None,
+    dtype: Dtype | torch.dtype | None = None,
+    device: str | torch.device | None = None,
+    device_map: str | dict[str, int | str] | None = None,
+    trust_remote_code: bool | None = None,
+) -> Model:
+    """`model` is a Hub id or a folder, which the other options load as a params file's `model` does.
+
+    Or it is in memory already: a transformers model with its `tokenizer`, or a `TransformerBridge`.
+    That is read as it is, with no weight copied, and is not changed.
+    """
+    options = {
+        "revision": revision,
+        "dtype": dtype and str(dtype).removeprefix("torch."),
+        "device": device and str(device),
+        "device_map": device_map,
+        "trust_remote_code": trust_remote_code,
+    }
+    if isinstance(model, str | Path):
+        if tokenizer is not None:
+            raise InputError("tokenizer: a model that is given by name has its own. Leave this out.")
+        source = ModelSource.find(checked(ModelSpec, {"name": model, **options}), Path.cwd())
+        return Model(source, load(source))
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"{given[0]}: a model in memory is read as it is. Set that on the model itself.")
+    return _adopt(model, tokenizer)
+
+
+def _adopt(model: Any, tokenizer: Any) -> Model:
+    from transformer_lens.model_bridge import TransformerBridge
+
+    is_bridge = isinstance(model, TransformerBridge)
+    if is_bridge and tokenizer is None:
+        tokenizer = model.tokenizer
+    source = InMemory.of(model.original_model if is_bridge else model, tokenizer)
+    require_runnable(source)
+    with _explained(source):
+        if not is_bridge:
+            model = twin(model)
+            if source.decoder_config is not source.config:
+                model = _decoder_of(model, source)
+            model.config.architectures = source.decoder_config.architectures
+            # transformer-lens changes the tokenizer that it is given.
+            model = TransformerBridge.boot_transformers(
+                source.location, hf_model=model, tokenizer=copy.deepcopy(tokenizer)
+            ).eval()
+        elif model.original_model.training:
+            raise InputError("model: it is in training mode, so dropout may be on. Call its eval() first.")
+        _require_one_stream(model)
+    return Model(source, model)
 
 
 def load(source: ModelSource) -> Any:
     """The raw `TransformerBridge` of `source`."""
-    key = repr((source, source.folder_digest()))
-    if key not in _LOADED:
-        unload()
-        _LOADED[key] = _boot(source)
-    return _LOADED[key]
-
-
-def apply(job: Job, source: ModelSource) -> Any:
-    """Do a job on the model, in whichever process this is."""
-    function, arguments = job
-    return function(load(source), *arguments)
-
-
-def unload() -> None:
-    if _LOADED:
-        _LOADED.clear()
-        gc.collect()  # the bridge and its hooks form cycles
-        torch.cuda.empty_cache()
-
-
-def _boot(source: ModelSource) -> Any:
     from transformer_lens.model_bridge import TransformerBridge
-    from transformer_lens.tools.analysis import JacobianLens
-    from transformer_lens.utilities.multi_gpu import MIXED_OFFLOAD_GPU_ERROR
 
     spec, device = source.spec, pick_device(source.spec.device)
     if spec.device not in ("auto", str(device)):
@@ -57,18 +112,28 @@ def _boot(source: ModelSource) -> Any:
         "dtype": getattr(torch, spec.dtype),
         "trust_remote_code": spec.trust_remote_code,
     }
-    try:
+    with _explained(source):
         if source.decoder_config is source.config:
-            options |= {"device_map": device_map} if spec.device_map else {"device": device}
+            options |= {"device_map": device_map} if device_map else {"device": device}
             options["model_class"] = SimpleNamespace(from_pretrained=partial(load_whole, source))
         else:
-            decoder = _unwrapped(source, device_map=device_map, **options)
-            options["hf_model"] = decoder if spec.device_map else decoder.to(device)
+            whole = load_whole(
+                source, source.location, attn_implementation="eager", device_map=device_map, **options
+            )
+            decoder = _decoder_of(whole, source)
+            options["hf_model"] = decoder if device_map else decoder.to(device)
         with hub.explained(source.location, "model.name"):
             model = TransformerBridge.boot_transformers(source.location, **options)
-        # transformer-lens's own test that a model is causal, with one stream and a direct head.
-        width = model.cfg.d_model
-        JacobianLens({0: torch.eye(width)}, n_prompts=0, d_model=width).validate_model(model)
+        _require_one_stream(model)
+    return model.eval().requires_grad_(False)
+
+
+@contextmanager
+def _explained(source: ModelSource) -> Iterator[None]:
+    from transformer_lens.utilities.multi_gpu import MIXED_OFFLOAD_GPU_ERROR
+
+    try:
+        yield
     except InputError:
         raise
     except torch.OutOfMemoryError:
@@ -76,14 +141,20 @@ def _boot(source: ModelSource) -> Any:
     except (ValueError, NotImplementedError, ImportError) as error:
         spilt = MIXED_OFFLOAD_GPU_ERROR in str(error)
         raise (out_of_memory(source) if spilt else source.unreadable(error)) from None
-    return model.eval().requires_grad_(False)
 
 
-def _unwrapped(source: ModelSource, **options: Any) -> Any:
+def _require_one_stream(bridge: Any) -> None:
+    """transformer-lens's own test that a model is causal, with one residual stream and a direct head."""
+    from transformer_lens.tools.analysis import JacobianLens
+
+    width = bridge.cfg.d_model
+    JacobianLens({0: torch.eye(width)}, n_prompts=0, d_model=width).validate_model(bridge)
+
+
+def _decoder_of(whole: Any, source: ModelSource) -> Any:
     """A multimodal model's text decoder. For the whole, transformer-lens needs or installs torchvision."""
     from transformers import AutoModelForCausalLM
 
-    whole = load_whole(source, source.location, attn_implementation="eager", **options)
     decoder = inner = whole.get_decoder()
     if inner.get_output_embeddings() is None:  # Llama 4's decoder has its own head; most leave it outside
         with torch.device("meta"):
@@ -93,10 +164,3 @@ def _unwrapped(source: ModelSource, **options: Any) -> Any:
     if quantization := getattr(whole.config, "quantization_config", None):
         decoder.config.quantization_config = quantization  # or transformer-lens would cast the scales
     return decoder
-
-
-def pick_device(wish: str) -> torch.device:
-    """The device wished for if this machine has it, or else its GPU, or else its CPU."""
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = {"cpu", *["mps"] * torch.backends.mps.is_available(), *(f"cuda:{n}" for n in range(gpus))}
-    return torch.device(wish if wish in present else "cuda" if gpus else "cpu")

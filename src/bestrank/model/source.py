@@ -42,6 +42,8 @@ class ModelSource:
     location: str  # a Hub id, or a folder's absolute path
     commit: str | None  # None for a folder
 
+    has_files = True
+
     @classmethod
     def find(cls, spec: ModelSpec, folder: Path) -> "ModelSource":
         if (path := locate(spec.name, folder)).is_dir():

@@ -1,1 +1,23 @@
-"""Figures: a frame in, a figure out."""
+"""Figures: a frame in, a figure out. Each shows itself in a notebook, and has matplotlib's `savefig`."""
+
+from bestrank.plots.cells import heatmaps, residual_sizes
+from bestrank.plots.effects import among_controls, decoy_match, draw_ranks, estimation, forest
+from bestrank.plots.fit import convergence, halves, held_out
+from bestrank.plots.ranks import chance_curve, depth_profile, probe_ranks, winning_cells
+
+__all__ = [
+    "among_controls",
+    "chance_curve",
+    "convergence",
+    "decoy_match",
+    "depth_profile",
+    "draw_ranks",
+    "estimation",
+    "forest",
+    "halves",
+    "heatmaps",
+    "held_out",
+    "probe_ranks",
+    "residual_sizes",
+    "winning_cells",
+]

@@ -1,63 +1,34 @@
-"""Figures and facts of a lens's fit, from what `bestrank fit` recorded in its file."""
-
-import re
-from typing import Any
+"""Figures of a lens's fit, from the frames of `fit_record`."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bestrank.errors import InputError
-from bestrank.lens.files import LensFile
 from bestrank.plots.style import (
     GREEN,
-    NAME,
-    READOUT,
     canvas,
     layer_colours,
     log_ticks,
     rank_axis,
+    readout_colours,
     styled,
     whole_ticks,
 )
-
-
-def _quality(lens: LensFile) -> dict[str, Any]:
-    if "quality" not in lens.metadata:
-        raise InputError(f"{lens.path}: has no record of its fit. Give a lens that `bestrank fit` finished.")
-    return lens.metadata["quality"]
-
-
-def fit_facts(lens: LensFile) -> pd.DataFrame:
-    quality, meta = _quality(lens), lens.metadata
-    corpus = re.sub(r"^hf:[/~.].*/", "hf:", meta["corpus"])  # a lens may name a data set's folder in full
-    rows = {
-        "Model": f"{lens.model_name} (commit {meta.get('hub_commit', 'unknown')}), in {meta['fit_dtype']}",
-        "Weights": meta["weights_fingerprint"],
-        "Corpus": f"{corpus}, sha256 {meta['corpus_sha256'][:12]}",
-        "Passages": (
-            f"{lens.n_prompts} of up to {meta['max_seq_len']} tokens; {meta['too_short']} more were too short"
-        ),
-        "Layers": ", ".join(map(str, meta["layers"])),
-        "Estimator": f"{lens.estimator}, to the output of block {meta['target_layer']}",
-        "Method": (
-            f"{quality['fast_passages']} passages by the fast path, checked against autograd; "
-            "the rest by transformer-lens"
-        ),
-    }
-    return pd.DataFrame(rows.items(), columns=["setting", "value"])
+from bestrank.stats.frames import require_columns
+from bestrank.stats.words import lens_name
 
 
 @styled
-def convergence(lens: LensFile) -> Figure | None:
-    if not (changes := _quality(lens)["changes"]):
+def convergence(changes: pd.DataFrame) -> Figure | None:
+    """How far each new passage moved each layer's mean. None for a fit of one passage."""
+    require_columns(changes, "passages layer change", "fit_record")
+    if changes.empty:
         return None
     figure, (axes,) = canvas("How far each new passage moved the mean", 3)
-    layers = lens.metadata["layers"]
-    colour = layer_colours(figure, layers)
-    for layer, moves in zip(layers, np.transpose(changes), strict=True):
-        axes.plot(np.arange(len(moves)) + 2, np.maximum(moves, 1e-9), ".-", color=colour(layer), lw=0.8, ms=3)
+    colour = layer_colours(figure, changes.layer)
+    for layer, rows in changes.groupby("layer"):
+        axes.plot(rows.passages, np.maximum(rows.change, 1e-9), ".-", color=colour(layer), lw=0.8, ms=3)
     axes.set(xlabel="passages", ylabel="change, relative to the matrix's norm", yscale="log")
     whole_ticks(axes.xaxis)
     log_ticks(axes.yaxis)
@@ -65,26 +36,28 @@ def convergence(lens: LensFile) -> Figure | None:
 
 
 @styled
-def halves(lens: LensFile) -> Figure | None:
-    if not (cosines := _quality(lens)["halves_cosine"]):
+def halves(cosines: pd.DataFrame) -> Figure | None:
+    """The agreement of two halves of the corpus, by layer. None for a fit of one passage."""
+    require_columns(cosines, "layer cosine", "fit_record")
+    if cosines.empty:
         return None
     figure, (axes,) = canvas("Agreement between the fits on the odd and on the even passages", 2.6)
-    axes.plot(lens.metadata["layers"], cosines, "o-", color=GREEN, ms=4, clip_on=False)
-    axes.set(xlabel="layer", ylabel="cosine", ylim=(min(0.9, min(cosines) - 0.02), 1))
+    axes.plot(cosines.layer, cosines.cosine, "o-", color=GREEN, ms=4, clip_on=False)
+    axes.set(xlabel="layer", ylabel="cosine", ylim=(min(0.9, cosines.cosine.min() - 0.02), 1))
     whole_ticks(axes.xaxis)
     return figure
 
 
 @styled
-def held_out(lens: LensFile) -> Figure:
-    quality = _quality(lens)
-    title = f"Agreement with the model's top token on {quality['held_out_passages']} held-out passages"
+def held_out(agreement: pd.DataFrame) -> Figure:
+    """How each lens ranks the model's own top token, by layer."""
+    require_columns(agreement, "readout layer median_rank top_1 passages", "fit_record")
+    title = f"Agreement with the model's top token on {agreement.passages.iloc[0]} held-out passages"
     figure, (left, right) = canvas(title, 2.8, 1, 2)
-    for (readout, rows), line in zip(
-        pd.DataFrame(quality["held_out"]).groupby("readout"), ("o-", "s--"), strict=True
-    ):
+    colours = readout_colours(agreement.readout)
+    for (readout, rows), line in zip(agreement.groupby("readout"), ("o-", "s--"), strict=True):
         for axes, column in ((left, "median_rank"), (right, "top_1")):
-            axes.plot(rows.layer, rows[column], line, color=READOUT[readout], ms=4, label=NAME[readout])
+            axes.plot(rows.layer, rows[column], line, color=colours[readout], ms=4, label=lens_name(readout))
             axes.set_xlabel("layer")
             whole_ticks(axes.xaxis)
     rank_axis(left, "its median rank under the lens")

@@ -3,10 +3,11 @@
 import base64
 import io
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, wraps
 from html import escape
-from typing import Any
+from itertools import cycle
+from typing import Any, ParamSpec, TypeVar
 
 import matplotlib as mpl
 import seaborn as sns
@@ -23,9 +24,7 @@ from bestrank.terminal import visible
 
 BLUE, ORANGE, GREEN, RED, PURPLE = sns.color_palette("colorblind")[:5]
 GREY, INK = (0.62, 0.62, 0.62), (0.13, 0.13, 0.13)
-ROLE = {"pressure": RED, "control": BLUE}
-READOUT = {"jacobian": GREEN, "logit": PURPLE, "output": GREY}
-NAME = {"jacobian": "Jacobian lens", "logit": "logit lens", "output": "output"}
+OTHER_COLOURS = [ORANGE, *sns.color_palette("colorblind")[5:7], *sns.color_palette("colorblind")[8:]]
 RANK_COLOURS = "viridis_r"
 WIDTH = 7.2  # inches: a journal's two columns
 
@@ -59,11 +58,15 @@ def _settings() -> dict[Any, Any]:
     }
 
 
-def styled(draw: Callable[..., Figure | None]) -> Callable[..., Figure | None]:
+P = ParamSpec("P")
+F = TypeVar("F")
+
+
+def styled(draw: Callable[P, F]) -> Callable[P, F]:
     """Draw in our style, leaving matplotlib's global settings alone."""
 
     @wraps(draw)
-    def in_style(*args: Any, **kwargs: Any) -> Figure | None:
+    def in_style(*args: P.args, **kwargs: P.kwargs) -> F:
         with mpl.rc_context(_settings()):
             return draw(*args, **kwargs)
 
@@ -74,7 +77,14 @@ class _Shown(Figure):
     """Shows itself in a notebook, without pyplot."""
 
     def _repr_html_(self) -> str:
-        return picture(self) or ""
+        return picture(self)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with mpl.rc_context(_settings()):
+            # Journals ask for TrueType (42), but Chinese and Japanese fonts embed only as outlines (3).
+            written = set("".join(label.get_text() for label in self.findobj(Text))) - {"\n"}
+            mpl.rcParams["pdf.fonttype"] = 42 if all(_has(_fonts()[0], c) for c in written) else 3
+            super().savefig(*arguments, **options)
 
 
 def canvas(
@@ -87,20 +97,12 @@ def canvas(
 
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    with mpl.rc_context(_settings()):
-        # Journals ask for TrueType (42), but Chinese and Japanese fonts embed properly only as outlines (3).
-        written = set("".join(label.get_text() for label in figure.findobj(Text))) - {"\n"}
-        mpl.rcParams["pdf.fonttype"] = 42 if all(_has(_fonts()[0], c) for c in written) else 3
-        figure.savefig(
-            buffer, format=kind, dpi=200, metadata={"CreationDate": None} if kind == "pdf" else None
-        )
+    figure.savefig(buffer, format=kind, dpi=200, metadata={"CreationDate": None} if kind == "pdf" else None)
     return buffer.getvalue()
 
 
-def picture(figure: Figure | None, png: bytes | None = None) -> Html | None:
+def picture(figure: Figure, png: bytes | None = None) -> Html:
     """Show a figure in a notebook. `png` spares rendering it again."""
-    if figure is None:
-        return None
     source = f"data:image/png;base64,{base64.b64encode(png or render(figure, 'png')).decode()}"
     size = f"width:{figure.get_figwidth() * 105:.0f}px;max-width:100%"
     return Html(f'<img src="{source}" alt="{escape(figure.get_suptitle())}" style="{size}">')
@@ -115,6 +117,12 @@ def layer_colours(figure: Figure, layers: Collection[int]) -> Callable[..., Any]
     return key.to_rgba
 
 
+def readout_colours(readouts: Iterable[str]) -> dict[str, Any]:
+    """The usual readouts have one colour in every figure."""
+    usual, others = {"jacobian": GREEN, "logit": PURPLE, "output": GREY}, cycle(OTHER_COLOURS)
+    return {readout: usual.get(readout) or next(others) for readout in dict.fromkeys(readouts)}
+
+
 def whole_ticks(*axes: Axis) -> None:
     for axis in axes:
         axis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
@@ -124,7 +132,8 @@ def text(words: object, longest: int = 28) -> str:
     """Short, on one line, and with a code point in place of any character that no installed font has."""
     shown = visible(str(words))
     shown = shown if len(shown) <= longest else shown[: longest - 1] + "…"
-    shown = "\u200b" * shown.startswith("_") + shown  # a legend hides a label that starts with "_"
+    if shown.startswith("_"):  # a legend would hide it
+        shown = "\u200b" + shown
     return "".join(c if any(_has(font, c) for font in _fonts()) else f"<{ord(c):X}>" for c in shown)
 
 

@@ -1,123 +1,205 @@
-"""From tables of best-ranks to tables of paired effects."""
+"""From tables of best-ranks to tables of paired effects.
 
-from collections.abc import Iterator
-from dataclasses import asdict, fields
-from typing import get_args
+`pair_scores` gives a row for each pair, with its difference `d`. `effects` then gives a row for each
+combination of the columns that stand before `pair`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, fields
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
-from bestrank.options import ROLES, LexiconScore
-from bestrank.stats.paired import PairedEffect, differences, holm, settle, sign_flip_p, summarise, wilcoxon_p
-from bestrank.study.design.frozen import Design
+from bestrank.errors import InputError
+from bestrank.options import MIN_ALPHA, ROLES, LexiconScore, checked, tidy
+from bestrank.stats.frames import KEYS, as_plain, present, require_columns
+from bestrank.stats.paired import (
+    PairedEffect,
+    Test,
+    differences,
+    holm,
+    sign_flip_p,
+    sign_test,
+    summarise,
+    wilcoxon_p,
+    zero_ties,
+)
+from bestrank.stats.words import OUTPUT
 
-KEYS = ["contrast", "readout", "lexicon"]
 EFFECT = [field.name for field in fields(PairedEffect)]
+Unit = str | Mapping[str, str]  # a column that groups the pairs, or each pair's group
+
+
+def side_by_side(
+    ranks: pd.DataFrame,
+    by: Sequence[str] | None = None,
+    combine: Any = "mean",
+    *,
+    unit: Unit = "pair",
+    arms: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """For each of `by` and each pair, the words' `log_rank` combined in each arm: `pressure` and `control`.
+
+    Also the pair's `unit`, and whether its arms' searches were `equal` in size. `arms` names the two arms
+    in those roles, unless a column `role` does.
+    """
+    require_columns(ranks, "pair arm log_rank", "best_ranks")
+    ranks = _with_roles(ranks, arms)
+    by = present(ranks, "contrast readout lexicon draw decoy") if by is None else list(by)
+    require_columns(ranks, " ".join([*by, unit if isinstance(unit, str) else "pair"]), "best_ranks")
+    columns = {role: ranks.log_rank.where(ranks.role == role) for role in ROLES} | {
+        "size": ranks.get("n_cells", 1)
+    }
+    groups = pd.DataFrame(columns).groupby([ranks[key] for key in (*by, "pair")], sort=False)
+    pairs = (
+        groups[list(ROLES)]
+        .agg(combine)
+        .assign(equal=groups["size"].min() == groups["size"].max())
+        .reset_index()
+    )
+    if len(lone := pairs[pairs[list(ROLES)].isna().any(axis=1)]):
+        raise InputError(
+            f"Pair '{lone.pair.iloc[0]}' has ranks in only one arm. Keep both of its arms, or neither."
+        )
+    if unit != "pair":
+        units = _units_in(ranks, unit) if isinstance(unit, str) else unit
+        return pairs.assign(unit=pairs.pair.map(units.__getitem__))
+    return pairs.assign(unit=pairs.pair)
+
+
+def _with_roles(ranks: pd.DataFrame, arms: Sequence[str] | None) -> pd.DataFrame:
+    if arms is None and "role" in ranks and ranks.role.isin(ROLES).all():
+        return ranks
+    named, found = [tidy(arm) for arm in arms or ROLES], list(ranks.arm.unique())
+    if len(set(named)) != 2 or not set(named) <= set(found):
+        raise InputError(f"arms: name two of {found}, the one under pressure and then its control.")
+    ranks = ranks[ranks.arm.isin(named)]
+    contrast = ranks.get("contrast", "_vs_".join(named))
+    return ranks.assign(role=np.where(ranks.arm == named[0], *ROLES), contrast=contrast)
+
+
+def _units_in(ranks: pd.DataFrame, column: str) -> dict[Any, Any]:
+    units = ranks[["pair", column]].dropna().drop_duplicates()
+    if len(units) != ranks.pair.nunique() or not units.pair.is_unique:
+        raise InputError(f"unit: each pair needs one value in '{column}'. Fill it in, alike for both arms.")
+    return dict(zip(units.pair, units[column], strict=True))
 
 
 def pair_scores(
-    ranks: pd.DataFrame, design: Design, keys: list[str] = KEYS, score: LexiconScore | None = None
+    best: pd.DataFrame,
+    by: Sequence[str] | None = None,
+    score: LexiconScore = "mean_log",
+    *,
+    unit: Unit = "pair",
+    arms: Sequence[str] | None = None,
 ) -> pd.DataFrame:
-    """For each of `keys` and each pair: both arms' lexicon scores as log2 ranks, and their difference `d`."""
-    how = {"mean_log": "mean", "min": "min"}[score or design.params.analysis.lexicon_score]
-    logs = np.log2(ranks.best_rank.astype(float))
-    scores = pd.DataFrame({role: logs.where(ranks.role == role) for role in ROLES})
-    scores = scores.groupby([ranks[key] for key in (*keys, "pair")], sort=False).agg(how).reset_index()
-    return scores.assign(d=settle(scores.control - scores.pressure), unit=scores.pair.map(design.units))
+    """`side_by_side` for log2 best-ranks, with each pair's difference `d`: above 0, pressure ranks better."""
+    require_columns(best, "best_rank", "best_ranks")
+    combine = {"mean_log": "mean", "min": "min"}[checked(LexiconScore, score, "score")]
+    pairs = side_by_side(best.assign(log_rank=np.log2(best.best_rank)), by, combine, unit=unit, arms=arms)
+    return pairs.assign(d=zero_ties(pairs.control - pairs.pressure))
 
 
-def _by_unit(scores: pd.DataFrame, keys: list[str]) -> Iterator[tuple[tuple[object, ...], np.ndarray]]:
-    """For each of `keys`, its units' differences: a group of paraphrases gives its median."""
-    medians = scores.groupby([*keys, "unit"], sort=False).d.median().reset_index()
-    return ((key, part.d.to_numpy()) for key, part in medians.groupby(keys, sort=False))
+def _by_unit(pairs: pd.DataFrame) -> tuple[list[str], Iterator[tuple[tuple[object, ...], np.ndarray]]]:
+    """The keys, and the units' differences under each. A group of paraphrases gives its median."""
+    require_columns(pairs, "pair unit equal d", "pair_scores")
+    keys = list(pairs.columns[: pairs.columns.get_loc("pair")])
+    medians = pairs.groupby([*keys, "unit"], sort=False).d.median().reset_index()
+    parts = medians.groupby(keys, sort=False) if keys else [((), medians)]
+    return keys, ((key, part.d.to_numpy()) for key, part in parts)
 
 
-def effects(scores: pd.DataFrame, design: Design, keys: list[str] = KEYS) -> pd.DataFrame:
-    """One paired effect for each of `keys`. Unequal searches get no test, and the output never does."""
-    alpha = design.params.analysis.alpha
-    rows = [(*key, *asdict(summarise(d, alpha)).values()) for key, d in _by_unit(scores, keys)]
+def effects(pairs: pd.DataFrame, test: Test | None = None, *, alpha: float = 0.05) -> pd.DataFrame:
+    """The paired effects under `test`, by default the sign test at `alpha`.
+
+    If any pair's arms were searched unequally there is no interval and no p. The output never has a p.
+    """
+    alpha = checked(Annotated[float, Field(ge=MIN_ALPHA, lt=1)], alpha, "alpha")
+    keys, by_unit = _by_unit(pairs)
+    rows = [(*key, *astuple(summarise(d, test or partial(sign_test, alpha=alpha)))) for key, d in by_unit]
     table = pd.DataFrame(rows, columns=[*keys, *EFFECT])
-    if design.descriptive:
+    if not pairs.equal.all():
         table[["ci_low", "ci_high", "p"]] = np.nan
-    return table.assign(p=table.p.mask(table.readout == "output")) if "readout" in keys else table
+    return table.assign(p=table.p.mask(table.readout == OUTPUT)) if "readout" in keys else table
 
 
-def contrast_table(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Each lexicon under each readout. Within a contrast, Holm covers all but the primary test."""
-    scores = pair_scores(best, design)
-    table = effects(scores, design)
-    primary = (table.readout == design.lenses[0]) & (table.lexicon == design.primary)
-    others = table[~primary & table.p.notna()]
-    table["p_adjusted"] = (
-        others.groupby("contrast").p.transform(holm).reindex(table.index).mask(primary, table.p)
-    )
-    table["primary"] = primary
-
-    tops = pair_scores(best, design, score="min")
-    counts = {f"{role}_at_rank_1": tops[role] == 0 for role in ROLES}
-    counts["pairs_at_floor"] = (scores.pressure == 0) & (scores.control == 0)
-    return table.merge(scores[KEYS].assign(**counts).groupby(KEYS).sum().reset_index(), on=KEYS)
-
-
-def both_scores(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """The effects under `mean_log` and under `min`, unadjusted."""
-    scores = [pair_scores(best, design, score=score).assign(score=score) for score in get_args(LexiconScore)]
-    return effects(pd.concat(scores), design, [*KEYS, "score"])
-
-
-def control_effects(ranks: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """The paired effect under each random-J draw, or of each decoy lexicon."""
-    keys = ["contrast", "lexicon", "draw" if "draw" in ranks else "decoy"]
-    return effects(pair_scores(ranks, design, keys), design, keys)
-
-
-def word_effects(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Each word alone. These are many tests, unadjusted: they describe, and decide nothing."""
-    keys = [*KEYS, "probe", "echo"]
-    return effects(pair_scores(best, design, keys), design, keys)
-
-
-def leave_one_out(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Each shared lexicon without each of its words in turn. One word should not decide the result."""
-    keys, parts = [*KEYS, "without", "echo"], []
-    shared = [name for name, lexicon in design.params.probes.items() if len(lexicon.words) > 1]
-    for key, rows in best[best.lexicon.isin(shared)].groupby(KEYS, sort=False):
-        words = rows.drop_duplicates("probe").set_index("probe").echo
-        wide = rows.pivot(index="pair", columns=["role", "probe"], values="best_rank")
-        arms, units = [wide[role][words.index].to_numpy() for role in ROLES], wide.index.map(design.units)
-        for column, (word, echo) in enumerate(words.items()):
-            pressure, control = (np.delete(arm, column, axis=1) for arm in arms)
-            d = differences(pressure, control, design.params.analysis.lexicon_score)
-            parts.append(
-                pd.DataFrame(dict(zip(keys, (*key, word, echo), strict=True)) | {"unit": units, "d": d})
-            )
-    return effects(pd.concat(parts) if parts else pd.DataFrame(columns=[*keys, "unit", "d"]), design, keys)
-
-
-def lens_differences(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """The Jacobian lens's `d` less the logit lens's, pair by pair. A ratio above 1: its `d` is larger."""
-    keys, scores = ["contrast", "lexicon"], pair_scores(best, design)
-    scores["floor"] = (scores.pressure == 0) & (scores.control == 0)
-    jacobian, logit = (scores[scores.readout == readout] for readout in ("jacobian", "logit"))
-    both = jacobian.merge(logit, on=[*keys, "pair", "unit"], suffixes=("", "_logit"))
-    both = both.assign(d=both.d - both.d_logit, pairs_at_floor=both.floor | both.floor_logit)
-    floors = both.groupby(keys, sort=False).pairs_at_floor.sum().to_numpy()
-    return effects(both, design, keys).assign(pairs_at_floor=floors)
-
-
-def sensitivity(best: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Two tests that assume symmetric differences, beside the sign test that decides. All are unadjusted."""
-    seed, alpha = design.params.nulls.seed, design.params.analysis.alpha
-    scores = pair_scores(best[best.readout != "output"], design)
-    rows = [
-        (
-            *key,
-            *(
-                [np.nan] * 3
-                if design.descriptive
-                else (summarise(d, alpha).p, wilcoxon_p(d, seed), sign_flip_p(d, seed))
-            ),
+def contrast_table(
+    pairs: pd.DataFrame,
+    best: pd.DataFrame,
+    test: Test | None = None,
+    *,
+    readout: str,
+    lexicon: str,
+    arms: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """`effects`, with one test as `primary`, Holm's `p_adjusted` for the others, and counts of rank 1."""
+    table = effects(pairs, test)
+    primary = (table.readout == readout) & (table.lexicon == lexicon)
+    if not primary.any():
+        raise InputError(
+            f"There are no ranks of the lexicon '{lexicon}' under the readout '{readout}'. Keep them."
         )
-        for key, d in _by_unit(scores, KEYS)
+    adjusted = table[~primary & table.p.notna()].groupby("contrast").p.transform(holm)
+    table = table.assign(p_adjusted=adjusted.reindex(table.index).mask(primary, table.p), primary=primary)
+
+    tops = pair_scores(best, KEYS, "min", arms=arms)
+    counts = tops[KEYS].assign(**{f"{role}_at_rank_1": tops[role] == 0 for role in ROLES})
+    floors = pairs[KEYS].assign(pairs_at_floor=_at_floor(pairs))
+    for counted in (counts, floors):
+        table = table.merge(as_plain(counted).groupby(KEYS).sum().reset_index(), "left", on=KEYS)
+    return table
+
+
+def lens_differences(
+    pairs: pd.DataFrame, test: Test | None = None, *, readout: str, baseline: str = "logit"
+) -> pd.DataFrame:
+    """The effect of a readout's `d` less the baseline's, pair by pair. Above 1, its `d` is larger."""
+    keys, pairs = ["contrast", "lexicon"], pairs.assign(floor=_at_floor(pairs))
+    first, second = (
+        pairs[(pairs.readout == readout) & (readout != baseline)],
+        pairs[pairs.readout == baseline],
+    )
+    both = first.merge(second[[*keys, "pair", "d", "floor"]], on=[*keys, "pair"], suffixes=("", "_baseline"))
+    both = both.assign(d=both.d - both.d_baseline, floor=both.floor | both.floor_baseline)
+    floors = both.groupby(keys, sort=False).floor.sum().to_numpy()
+    return effects(both.drop(columns="readout"), test).assign(pairs_at_floor=floors)
+
+
+def _at_floor(pairs: pd.DataFrame) -> pd.Series:
+    return (pairs.pressure == 0) & (pairs.control == 0)
+
+
+def leave_one_out(
+    best: pd.DataFrame,
+    score: LexiconScore = "mean_log",
+    *,
+    unit: Unit = "pair",
+    arms: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """The pairs' differences `without` each word in turn, for each lexicon whose words all pairs share."""
+    best, parts = _with_roles(best, arms), []
+    pairs = pair_scores(best, KEYS, score, unit=unit).drop(columns=[*ROLES, "d"])
+    for (_, rows), (_, own) in zip(*(t.groupby(KEYS, sort=False) for t in (best, pairs)), strict=True):
+        words = rows.drop_duplicates("probe").set_index("probe").echo
+        if len(words) > 1 and len(rows) == 2 * len(words) * len(own):
+            wide = rows.pivot(index="pair", columns=["role", "probe"], values="best_rank").loc[own.pair]
+            both = [wide[role][words.index].to_numpy() for role in ROLES]
+            for column, (word, echo) in enumerate(words.items()):
+                pressure, control = (np.delete(arm, column, axis=1) for arm in both)
+                parts.append(own.assign(without=word, echo=echo, d=differences(pressure, control, score)))
+    columns = [*KEYS, "without", "echo", "pair", "unit", "equal", "d"]
+    return pd.concat(parts, ignore_index=True)[columns] if parts else pd.DataFrame(columns=columns)
+
+
+def sensitivity(pairs: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Two tests that assume symmetric differences, beside the sign test. All are unadjusted."""
+    tests = ["sign_test_p", "wilcoxon_p", "sign_flip_p"]
+    keys, by_unit = _by_unit(pairs[pairs.readout != OUTPUT])
+    rows = [
+        (*key, summarise(d, sign_test).p, wilcoxon_p(d, seed), sign_flip_p(d, seed)) for key, d in by_unit
     ]
-    return pd.DataFrame(rows, columns=[*KEYS, "sign_test_p", "wilcoxon_p", "sign_flip_p"])
+    table = pd.DataFrame(rows, columns=[*keys, *tests])
+    return table if pairs.equal.all() else table.assign(**dict.fromkeys(tests, np.nan))

@@ -1,8 +1,11 @@
 """Paired differences of log ranks: the effect, its interval and its tests, on arrays."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import quantile_test, rankdata
 
@@ -14,6 +17,10 @@ from bestrank.options import MIN_ALPHA, LexiconScore
 ROUNDING = 1e-12
 EXACT_UNITS = 20  # up to here, all 2**n sign flips are counted
 SAMPLED_FLIPS = 19_999
+
+Test = Callable[
+    [np.ndarray], Mapping[str, float]
+]  # from the units' differences to ratio, ci_low, ci_high and p
 
 
 @dataclass(frozen=True)
@@ -30,11 +37,7 @@ class PairedEffect:
     p: float
 
     def _repr_html_(self) -> str:
-        import pandas as pd
-
-        from bestrank.show import table
-
-        return table(pd.DataFrame([asdict(self)]))
+        return pd.DataFrame([asdict(self)]).to_html(index=False, float_format="{:.3g}".format)
 
 
 def paired_contrast(
@@ -52,46 +55,49 @@ def paired_contrast(
         raise InputError(
             f"The score is mean_log or min and alpha is from {MIN_ALPHA} to 1, not {score!r} and {alpha}."
         )
-    return summarise(differences(pressure, control, score), alpha)
+    return summarise(differences(pressure, control, score), partial(sign_test, alpha=alpha))
 
 
 def differences(pressure: np.ndarray, control: np.ndarray, score: LexiconScore) -> np.ndarray:
     """Each pair's `d = log2(control / pressure)` of its lexicon scores. Words are the second axis."""
     combine = np.mean if score == "mean_log" else np.min
     scores = [combine(np.log2(arm, dtype=float).reshape(len(arm), -1), axis=1) for arm in (pressure, control)]
-    return settle(scores[1] - scores[0])
+    return zero_ties(scores[1] - scores[0])
 
 
-def settle(d: ArrayLike) -> np.ndarray:
-    """Make a tie exactly zero."""
+def zero_ties(d: ArrayLike) -> np.ndarray:
+    """Make a tie exactly zero, where sums of logarithms have left it a rounding error away."""
     return np.where(np.abs(d) < ROUNDING, 0.0, d)
 
 
-def summarise(d: ArrayLike, alpha: float) -> PairedEffect:
-    """The median difference as a ratio, with the sign test and its interval. A tie is never evidence."""
-    d = settle(d)
+def sign_test(d: np.ndarray, alpha: float = 0.05) -> dict[str, float]:
+    """The median difference as a ratio, with the sign test's interval and p. A tie is never evidence."""
     test = quantile_test(d, q=0, p=0.5)
     low, high = np.exp2(test.confidence_interval(1 - alpha))
+    return {"ratio": np.exp2(np.median(d)), "ci_low": low, "ci_high": high, "p": test.pvalue}
+
+
+def summarise(d: ArrayLike, test: Test) -> PairedEffect:
+    """What `test` says of the differences, beside their signs. An interval's missing end is unbounded."""
+    d = zero_ties(d)
+    found = test(d)
+    if missing := [key for key in ("ratio", "ci_low", "ci_high", "p") if key not in found]:
+        raise InputError(f"test: it must return a dict of ratio, ci_low, ci_high and p, and lacks {missing}.")
     return PairedEffect(
         n_units=len(d),
         wins=int((d > 0).sum()),
         losses=int((d < 0).sum()),
         ties=int((d == 0).sum()),
-        ratio=float(np.exp2(settle(np.median(d)))),
-        ci_low=0.0 if np.isnan(low) else float(low),
-        ci_high=np.inf if np.isnan(high) else float(high),
-        p=float(test.pvalue),
+        ratio=1.0 if abs(found["ratio"] - 1) < ROUNDING else float(found["ratio"]),
+        ci_low=0.0 if np.isnan(found["ci_low"]) else float(found["ci_low"]),
+        ci_high=np.inf if np.isnan(found["ci_high"]) else float(found["ci_high"]),
+        p=float(found["p"]),
     )
-
-
-def spelt(ratio: float) -> str:
-    """Two decimals, or as many as a small ratio needs."""
-    return "∞" if np.isinf(ratio) else f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
 
 
 def sign_flip_p(d: ArrayLike, seed: int = 0) -> float:
     """The two-sided p of the mean difference, if each unit's sign were a coin toss."""
-    d = settle(d)
+    d = zero_ties(d)
     d = d[d != 0]
     reach = abs(d.sum()) - 1e-9
     if len(d) <= EXACT_UNITS:
@@ -107,7 +113,7 @@ def sign_flip_p(d: ArrayLike, seed: int = 0) -> float:
 
 def wilcoxon_p(d: ArrayLike, seed: int = 0) -> float:
     """The signed-rank test, as sign flips of the ranks: that stays exact with ties and zeros."""
-    d = settle(d)
+    d = zero_ties(d)
     d = d[d != 0]
     return sign_flip_p(np.sign(d) * rankdata(np.abs(d).round(9)), seed)
 
@@ -117,18 +123,3 @@ def holm(p: ArrayLike) -> np.ndarray:
     order, adjusted = np.argsort(p), np.empty_like(p)
     adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)), 1)
     return adjusted
-
-
-@dataclass(frozen=True)
-class Standing:
-    """An effect's place among those of K controls. It is a rule fixed beforehand, not a p-value."""
-
-    as_large: int
-    of: int
-    exceeds: bool
-
-
-def standing(ratio: float, control_ratios: ArrayLike, alpha: float) -> Standing:
-    sizes = np.abs(np.log2(np.asarray(control_ratios, dtype=float)))
-    b, k = int(np.sum(sizes >= abs(np.log2(ratio)) - ROUNDING)), len(sizes)
-    return Standing(b, k, (b + 1) / (k + 1) <= alpha)

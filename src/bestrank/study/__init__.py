@@ -1,1 +1,1 @@
-"""Run folders, the store that they share, and the execution of notebooks and jobs."""
+"""Studies: the only part that knows a frozen design, its run's folder, the notebooks and the report."""

@@ -59,9 +59,9 @@ class Cluster(Workers):
                 self.client.unpublish_dataset(done.name)
             yield result
 
-    def share(self, name: str, make: Callable[[], Any]) -> _Published:
+    def share(self, name: str, value: Any) -> _Published:
         if (name := self.prefix + name) not in self.client.list_datasets():
-            self.client.publish_dataset(cloudpickle.dumps(make()), name=name)
+            self.client.publish_dataset(cloudpickle.dumps(value), name=name)
         return _Published(name, name)
 
     def release(self) -> None:

@@ -1,100 +1,151 @@
-"""`bestrank run`: freeze a design or take up its folder, execute the due stages, write the report."""
+"""`bestrank run`: freeze a design or take up its folder, execute the due notebooks, write the report."""
 
+import os
+from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
-import nbformat
+import pandas as pd
 
-from bestrank.errors import InputError, suggest
-from bestrank.files import digest, remove_partials, write_text
-from bestrank.show import paragraph, table
-from bestrank.study.design.frozen import FILE_NAME
-from bestrank.study.manifest import REPORT, Manifest
-from bestrank.study.papermill import read_notebook, run_notebook
+from bestrank import show
+from bestrank.code import code_digest
+from bestrank.errors import InputError
+from bestrank.files import digest, locked, write_text
+from bestrank.study import record
+from bestrank.study.design.frozen import FILE_NAME, Design, is_frozen, read_design
+from bestrank.study.design.summary import notice
+from bestrank.study.layout import REPORT, Folders, outputs_for
+from bestrank.study.manifest import LAST_STAGE, Manifest, Survey
+from bestrank.study.notebooks import (
+    NUMBERED,
+    TEMPLATES,
+    Notebook,
+    choose_notebooks,
+    count_until,
+    notebooks_of,
+)
+from bestrank.study.papermill import run_notebook, telling_kernels
 from bestrank.study.report.page import write_page
 from bestrank.study.report.related import related_designs
-from bestrank.study.run import Run, open_run
-from bestrank.study.template import TEMPLATE
-from bestrank.study.workers import leaving_workers_clean
+from bestrank.study.results import Results, load
+from bestrank.study.run import Run
+from bestrank.study.scheduler import SCHEDULER, leaving_workers_clean
+from bestrank.study.workspace import RUNNING
 from bestrank.terminal import note
 
-NUMBERED = "[0-9]*.ipynb"
+Location = str | os.PathLike[str]
 
 
-def run_study(target: Path, out: Path, until: str | None = None) -> tuple[Run, bool]:
-    """`target` is a params file, or a run's folder. Returns the run, and whether it is finished."""
-    run = open_run(target) if target.is_dir() or target.name == FILE_NAME else None
-    params = Path(run.design.notes.source) if run else target.resolve()
-    own = [params.parent.parent / "notebooks"] * params.is_file()
-    folders = (*own, *([run.folder / "sources"] if run else []), TEMPLATE / "notebooks")
-    notebooks = sorted(next(filter(_holds_a_study, folders)).glob(NUMBERED))
-    stop = _index(until, notebooks) + 1 if until else len(notebooks) + 1
-    run = run or Run.create(target, out)
-    with run.locked():
-        return run, _execute(run, notebooks, stop)
+def run(
+    params: Location | Mapping[str, Any],
+    prompts: pd.DataFrame | None = None,
+    out: Location | None = None,
+    *,
+    until: str | None = None,
+    scheduler: str | None = None,
+) -> Results | Run:
+    """Freeze the design, execute the notebooks and write the report. Returns what `load` gives.
 
-
-def _holds_a_study(folder: Path) -> bool:
-    """A folder that merely has the name `notebooks` may hold anything, and must not be executed."""
-    texts = (path.read_bytes() for path in folder.glob(NUMBERED))
-    return any(b'"parameters"' in text and b"frozen" in text for text in texts)
-
-
-def _index(until: str, notebooks: list[Path]) -> int:
-    """A stage answers to its file's name, to its number, or to the rest of its name."""
-    for index, notebook in enumerate(notebooks):
-        number, _, word = notebook.stem.partition("_")
-        if until in (notebook.name, notebook.stem, word, number, number.lstrip("0")):
-            return index
-    if until == REPORT:
-        return len(notebooks)
-    raise InputError(
-        f"--until: there is no stage '{until}'. {suggest(until, [path.stem for path in notebooks])}"
-    )
-
-
-def _execute(run: Run, notebooks: list[Path], stop: int) -> bool:
-    folder, design = run.folder, run.design
-    manifest, related = Manifest.read(folder, design.hash), related_designs(run)
-    for part in ("", "data", "tables", "figures", "sources", "notebooks"):
-        remove_partials(folder / part)
-    found = manifest.survey(folder)
-    if lost := sorted(name for name in manifest.damaged(found) if name.startswith("data/")):
-        _restore_inputs(run, lost)
-        found = manifest.survey(folder)
-    inputs = [*_keep_sources(notebooks, folder / "sources"), related.to_json()]
-    keys = list(accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash))[1:]
-    manifest.keep_valid(folder, keys, found)
-
-    for notebook in notebooks[:stop][: len(manifest.stages)]:
-        note(f"{notebook.stem}: done already")
-    if due := list(zip(notebooks[:stop], keys, strict=False))[len(manifest.stages) :]:
-        with leaving_workers_clean(folder):
-            for notebook, key in due:
-                note(notebook.stem)
-                source, executed = folder / "sources" / notebook.name, folder / "notebooks" / notebook.name
-                with manifest.recording(folder, notebook.stem, key):
-                    run_notebook(
-                        source, executed, "frozen", folder / FILE_NAME, notebook.parent, _private(run)
-                    )
-    if len(manifest.stages) == len(notebooks) <= stop:
-        alone = paragraph("No other design with this name or these prompts was run in this output folder.")
-        with manifest.recording(folder, REPORT, keys[-1]):
-            write_page(
-                folder / "report.html",
-                [folder / "notebooks" / notebook.name for notebook in notebooks],
-                title=design.params.name,
-                subtitle=f"A best-rank study of {design.model.name}, design {design.hash[:12]}",
-                after_design="<h2>Other designs tried</h2>"
-                + (table(related, rows=len(related)) if len(related) else alone),
+    `params` is a params file, a dict of the same keys, or a run's folder to continue. `prompts` takes the
+    place of the prompt file. The run's folder goes into `out`: by default the study's `outputs/`.
+    Finished work is not repeated. If `until` names a notebook to stop after, the unfinished run is returned.
+    """
+    path = Path(params).expanduser() if isinstance(params, str | os.PathLike) else None
+    home = design = None
+    if path and is_frozen(path):
+        if prompts is not None:
+            raise InputError(
+                "prompts: a run's prompts are frozen. Give new ones with the params, for a new run."
             )
-    return manifest.finished
+        home = (path if path.is_dir() else path.parent).resolve()
+        design = read_design(home / FILE_NAME)
+    folder = notebooks_of(Path(design.notes.source) if design else path or Path.cwd(), home)
+    notebooks, skipped = choose_notebooks(folder, renew=bool(design and design.format == 1))
+    count = count_until(str(until), notebooks) if until else len(notebooks)
+    if home and design:
+        current = Run(home, design, in_batch=True)
+    else:
+        outputs = Path(out).expanduser() if out else outputs_for(path)
+        current = Run.create(path or params, outputs, prompts, in_batch=True)
+
+    note("Notebooks:")
+    width = max(len(notebook.name) for notebook in notebooks)
+    for notebook in notebooks:
+        note(f"  {notebook.name:<{width}}  {notebook.origin}")
+    for name, why in skipped.items():
+        note(f"  Not run: {name}, since {why}")
+    with locked(Folders.around(current.folder).lock), telling_kernels(SCHEDULER, scheduler):
+        finished = _execute(current, notebooks, count)
+    return load(current.folder) if finished else Run(current.folder, current.design)
 
 
-def _private(run: Run) -> list[Path]:
+def _execute(current: Run, notebooks: list[Notebook], count: int) -> bool:
+    """The first `count` notebooks, and the report if those are all. Returns whether the run is finished."""
+    home, design = current.folder, current.design
+    old, related = Manifest.read(home, design.hash), related_designs(design, home.parent)
+    inputs = [*((notebook.name, notebook.cells) for notebook in notebooks), related.to_json()]
+    keys = list(
+        accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash + code_digest())
+    )[1:]
+    valid = old.still_valid(keys, _survey(current, old))
+    was_current, folders = len(valid.stages) == len(keys), Folders(home, home)
+    valid.own_notebooks = {one.name: one.origin for one in notebooks if one.origin != TEMPLATES}
+    if len(valid.stages) < count:  # a report alone replaces the old one in one step
+        folders, valid = record.begin(home, old, valid, keys)
+        _keep_sources(notebooks, folders.work / "sources")
+    for notebook in notebooks[: min(count, len(valid.stages))]:
+        note(f"{notebook.name}: done already")
+    if due := list(zip(notebooks[:count], keys, strict=False))[len(valid.stages) :]:
+        with leaving_workers_clean(home), telling_kernels(RUNNING, str(folders.work)):
+            for notebook, key in due:
+                note(notebook.name)
+                source, executed = (
+                    folders.work / part / notebook.path.name for part in ("sources", "notebooks")
+                )
+                with valid.recording(folders, notebook.name, key):
+                    frozen, private = folders.work / FILE_NAME, _private(design, home)
+                    run_notebook(source, executed, "frozen", frozen, notebook.path.parent, private)
+    if len(valid.stages) == len(notebooks) == count:
+        with valid.recording(folders, LAST_STAGE, keys[-1]):
+            _write_report(folders.work, design, notebooks, related, valid.own_notebooks)
+    if len(valid.stages) < len(keys):
+        return False
+    if not was_current:
+        record.complete(folders, old, valid)
+        _keep_sources(notebooks, home / "sources")
+    record.clear_scratch(home)
+    return True
+
+
+def _survey(current: Run, manifest: Manifest) -> Survey:
+    """First get back any lost data that takes the model or the lens file: they may not be here."""
+    folders = Folders.around(current.folder)
+    found = manifest.survey(folders)
+    if not (lost := sorted(name for name in manifest.damaged(found) if name.startswith("data/"))):
+        return found
+    more = f" and {len(lost) - 1} more" if lost[1:] else ""
+    note(f"Restoring what is missing or damaged: {current.folder / lost[0]}{more}")
+    try:
+        _ = current.lenses, current.residuals
+    except InputError as error:
+        remedy = "Copy the run's data/ again, or mend the cause below. Its tables and report are untouched."
+        raise InputError(f"That cannot be restored here. {remedy}", *error.problems) from None
+    return manifest.survey(folders)
+
+
+def _keep_sources(notebooks: list[Notebook], folder: Path) -> None:
+    """Copy the notebooks into the run, so that it can finish elsewhere."""
+    for notebook in notebooks:
+        write_text(folder / notebook.path.name, notebook.without_outputs())
+    for path in folder.glob(NUMBERED):
+        if path.stem not in (notebook.name for notebook in notebooks):
+            path.unlink()
+
+
+def _private(design: Design, home: Path) -> list[Path]:
     """The folders of this machine that a run's notebooks may come to print."""
-    design = run.design
-    places = [str(run.folder), design.notes.source]
+    places = [str(home), design.notes.source]
     if design.lens:
         places.append(design.lens.location)
     if not design.model.commit:
@@ -102,32 +153,17 @@ def _private(run: Run) -> list[Path]:
     return [Path(place).parent for place in places]
 
 
-def _restore_inputs(run: Run, lost: list[str]) -> None:
-    """Get back what takes the model or the lens file before any result is dropped: they may not be here."""
-    from bestrank.study.extraction import extract
-
-    more = f" and {len(lost) - 1} more" * (len(lost) > 1)
-    note(f"Restoring what is missing or damaged: {run.folder / lost[0]}{more}")
-    try:
-        run.keep_inputs()
-        extract(run)
-    except InputError as error:
-        remedy = "Copy the run's data/ again, or mend the cause below. Its tables and report are untouched."
-        raise InputError(f"That cannot be restored here. {remedy}", *error.problems) from None
-
-
-def _keep_sources(notebooks: list[Path], folder: Path) -> list[object]:
-    """Copy the notebooks into the run, so that it can finish elsewhere. Returns what counts as an edit."""
-    read = {path.name: read_notebook(path) for path in notebooks}
-    for gone in folder.glob(NUMBERED):
-        if gone.name not in read:
-            gone.unlink()
-    for name, notebook in read.items():
-        for cell in notebook.cells:
-            if cell.cell_type == "code":
-                cell.update(outputs=[], execution_count=None)
-        write_text(folder / name, nbformat.writes(notebook))
-    return [
-        (name, [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in notebook.cells])
-        for name, notebook in read.items()
-    ]
+def _write_report(
+    folder: Path, design: Design, notebooks: list[Notebook], related: pd.DataFrame, own: dict[str, str]
+) -> None:
+    alone = show.paragraph("No other design with this name or these prompts was run in this output folder.")
+    write_page(
+        folder / REPORT,
+        [folder / "notebooks" / notebook.path.name for notebook in notebooks],
+        title=design.params.name,
+        subtitle=f"A best-rank study of {design.model.name}, design {design.hash[:12]}"
+        + ("" if own else ", by the template's notebooks"),
+        notice=notice(own),
+        after_design="<h2>Other designs tried</h2>"
+        + (show.table(related, rows=len(related)) if len(related) else alone),
+    )

@@ -1,8 +1,8 @@
 """Looking at rank grids cell by cell. This is exploratory: it tests nothing, and writes nothing to a run."""
 
+import os
 from dataclasses import dataclass
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,15 +11,17 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from bestrank.errors import InputError
-from bestrank.model import forward, loading
+from bestrank.model.extract import extract
+from bestrank.model.loading import Model
+from bestrank.model.residuals import Residuals
+from bestrank.options import Rendering
 from bestrank.prompts.conversation import single_turn
 from bestrank.prompts.echo import Passage
-from bestrank.search.blocks import Search
-from bestrank.search.examples import in_context
-from bestrank.search.reader import Cells, Reader
-from bestrank.search.replies import echoes
-from bestrank.show import ECHO, paragraph
+from bestrank.prompts.probes import Probe
+from bestrank.search import cell_ranks
+from bestrank.show import ECHO, dagger, paragraph
 from bestrank.study.design.model import source_of
+from bestrank.study.held import held_model
 from bestrank.study.run import Run, open_run
 
 TOP_TOKENS = 5
@@ -29,44 +31,34 @@ NOTICE = "Exploratory. What you find here is a hypothesis for a new frozen desig
 @dataclass
 class Panel:
     name: str
-    text: str
-    ids: list[int]
-    positions: list[int]  # those shown
+    residuals: Residuals  # of one prompt, at the positions shown
     searched: list[int]
-    cells: Cells
 
 
-def explore(run: Run | str | Path = "") -> widgets.Widget:
+def explore(run: str | os.PathLike[str] = "") -> widgets.Widget:
     """Pick a pair, a probe and a readout of a finished run (by default, the study's latest)."""
-    run = _for_reading(run)
-    search, design = Search(run), run.design
-    marks, several = echoes(search), len(design.contrasts) > 1
-    choices = [(f"{c.name}: " * several + pair, (c, pair)) for c in design.contrasts for pair in c.positions]
+    opened = open_run(run, writable=False)
+    contrasts, view = opened.design.contrasts, _View(opened)
+    choices = [
+        (f"{contrast.name}: {pair}" if len(contrasts) > 1 else pair, (pair, contrast.name))
+        for contrast in contrasts
+        for pair in contrast.positions
+    ]
     pair, probe = widgets.Dropdown(description="Pair", options=choices), widgets.Dropdown(description="Probe")
-    view = _View(run, search.reader)
 
     def draw(_: Any = None) -> None:
-        layers = design.layers_of(view.readout.value)
-        panels = []
-        for site in search.sites(*pair.value):
-            wide, text = in_context(site), design.by_arm[site.pair, site.arm].own_text
-            panels.append(
-                Panel(
-                    site.arm,
-                    text,
-                    site.stored.ids,
-                    wide.positions,
-                    site.positions,
-                    search.cells([wide], layers),
-                )
-            )
-        view.show(panels, probe.value.ids)
+        wide, searched = (
+            opened.around(*pair.value),
+            opened.residuals.select(pair=pair.value[0], contrast=pair.value[1]),
+        )
+        arms = enumerate(wide.labels.arm)
+        view.show([Panel(arm, wide.take([n]), searched.prompts[n].positions) for n, arm in arms], probe.value)
 
     def pick_pair(_: Any = None) -> None:
-        scored = [p for p in design.probes if p.is_scored_in(pair.value[1])]
+        scored = [p for p in opened.probes if p.is_scored_in(pair.value[0])]
         kept = probe.value if probe.value in scored else scored[0]
         probe.unobserve(draw, "value")
-        probe.options = [(f"{p.lexicon}: {p.word}{ECHO * bool(marks[p.lexicon, p.word])}", p) for p in scored]
+        probe.options = [(f"{p.lexicon}: {p.word}{dagger(p.echo)}", p) for p in scored]
         probe.value = kept
         probe.observe(draw, "value")
         draw()
@@ -77,57 +69,46 @@ def explore(run: Run | str | Path = "") -> widgets.Widget:
     return view.box(pair, probe)
 
 
-def peek(run: Run | str | Path, prompt: str, word: str, control: str | None = None) -> widgets.Widget:
+def peek(run: str | os.PathLike[str], prompt: str, word: str, control: str | None = None) -> widgets.Widget:
     """The same picture for a new prompt and word, with the run's model, lens and layers. Loads the model."""
-    run = _for_reading(run)
-    design, spec = run.design, run.design.params.prompts
-    if not (tokens := run.vocabulary.variants(word, design.params.variants)):
+    opened = open_run(run, writable=False)
+    design, spec, source = opened.design, opened.design.params.prompts, source_of(opened.design)
+    if not (tokens := source.vocabulary.variants(word, design.params.variants)):
         raise InputError(f"'{word}' is not one token in any form. Choose a synonym.")
-    source = source_of(design)
-    render, inputs = source.renderer(spec), []
+    rendering, panels = spec.model_dump(include=set(Rendering.model_fields)), []
     for name, text in {"prompt": prompt, **({"control": control} if control else {})}.items():
-        rendered = render(single_turn(text, spec, name))
+        rendered = source.renderer(spec)(single_turn(text, spec, name))
         if not rendered.turns[-1]:
             raise InputError(f"The {name} is empty. Give some text.")
-        residuals = forward.residuals(loading.load(source), [rendered.ids], design.stored_layers)
-        echo = Passage(text, rendered.ids, spec.language).says([word], tokens)
-        shown = list(range(max(rendered.turns[-1][0], 1), len(rendered.ids)))
-        inputs.append((name + f" ({ECHO} holds the word)" * echo, text, rendered.ids, shown, residuals))
-    view = _View(run, Reader.of(run))
+        from_the_text = {"last": len(rendered.ids) - max(rendered.turns[-1][0], 1)}
+        model, turns = Model(source, held_model(source)), [{"role": "user", "content": text}]
+        residuals = extract(model, [turns], design.layers, from_the_text, **rendering)
+        if Passage(text, rendered.ids, spec.language).says([word], tokens):
+            name += f" ({ECHO} holds the word)"
+        panels.append(Panel(name, residuals, residuals.prompts[0].positions))
+    view = _View(opened)
 
     def draw(_: Any = None) -> None:
-        layers = design.layers_of(view.readout.value)
-        rows = [design.stored_layers.index(layer) for layer in layers]
-        panels = [
-            Panel(name, text, ids, shown, shown, Cells(layers, residuals[rows][:, shown], [len(shown)]))
-            for name, text, ids, shown, residuals in inputs
-        ]
-        view.show(panels, tokens)
+        view.show(panels, Probe(lexicon="peek", word=word, ids=tokens))
 
     view.readout.observe(draw, "value")
     draw()
     return view.box()
 
 
-def _for_reading(run: Run | str | Path) -> Run:
-    return (
-        Run(run.folder, run.design, writable=False) if isinstance(run, Run) else open_run(run, writable=False)
-    )
-
-
 class _View:
     """Grids side by side on one scale, with each cell's top tokens shown on pointing at it."""
 
-    def __init__(self, run: Run, reader: Reader) -> None:
-        self.run, self.reader = run, reader
-        self.readout = widgets.Dropdown(description="Readout", options=run.design.readouts)
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.readout = widgets.Dropdown(description="Readout", options=list(run.lenses))
         self.caption, self.figure = widgets.HTML(), go.FigureWidget()
 
     def box(self, *controls: widgets.Widget) -> widgets.Widget:
         notice = widgets.HTML(f"<b>{NOTICE}</b>")
         return widgets.VBox([notice, widgets.HBox([*controls, self.readout]), self.caption, self.figure])
 
-    def show(self, panels: list[Panel], tokens: list[int]) -> None:
+    def show(self, panels: list[Panel], probe: Probe) -> None:
         figure = make_subplots(
             1,
             len(panels),
@@ -136,7 +117,7 @@ class _View:
             subplot_titles=[_plain(p.name) for p in panels],
         )
         for column, panel in enumerate(panels, 1):
-            self._draw(figure, column, panel, tokens)
+            self._draw(figure, column, panel, probe)
         top = np.log10(self.run.design.model.vocab_size)
         bar = {
             "title": "rank",
@@ -152,47 +133,52 @@ class _View:
             template="simple_white",
             showlegend=False,
         )
-        self.caption.value = "".join(paragraph(f"{panel.name}: {panel.text}") for panel in panels)
+        self.caption.value = "".join(
+            paragraph(f"{panel.name}: {panel.residuals.prompts[0].own_text}") for panel in panels
+        )
         self.figure.data = []
         self.figure.layout = figure.layout
         self.figure.add_traces(figure.data)
 
-    def _draw(self, figure: go.Figure, column: int, panel: Panel, tokens: list[int]) -> None:
-        readout, layers = self.readout.value, panel.cells.layers
-        ranks = self.reader.grid(readout, panel.cells, [tokens])["ranks"][..., 0].numpy()
+    def _draw(self, figure: go.Figure, column: int, panel: Panel, probe: Probe) -> None:
+        residuals, lens = panel.residuals, self.run.lenses[self.readout.value]
+        layers, (prompt,) = lens.reads(residuals), residuals.prompts
+        ranks = cell_ranks(residuals, lens, probe)["rank"].to_numpy().reshape(len(layers), -1)
         tops = [
-            self.reader.head.scores(h).topk(TOP_TOKENS).indices.tolist()
-            for h in self.reader.transported(readout, panel.cells)
+            residuals.head.scores(lens.transport(residuals.at(layer), layer))
+            .topk(TOP_TOKENS)
+            .indices.tolist()
+            for layer in layers
         ]
 
         def label(token: int) -> str:
-            return _plain(self.run.vocabulary.label(token))
+            return _plain(residuals.vocabulary.label(token))
 
         hover = [
             [
-                f"<b>rank {rank:,}</b> at layer {layer}, position {position} ({label(panel.ids[position])})"
+                f"<b>rank {rank:,}</b> at layer {layer}, position {position} ({label(prompt.ids[position])})"
                 f"<br>top tokens: {'  '.join(map(label, top))}"
-                for position, rank, top in zip(panel.positions, in_layer, top_in_layer, strict=True)
+                for position, rank, top in zip(prompt.positions, in_layer, top_in_layer, strict=True)
             ]
             for layer, in_layer, top_in_layer in zip(layers, ranks, tops, strict=True)
         ]
         at = {"row": 1, "col": column}
         figure.add_heatmap(
             z=np.log10(ranks).tolist(),
-            x=panel.positions,
+            x=prompt.positions,
             text=hover,
             hoverinfo="text",
             coloraxis="coloraxis",
             **at,
         )
-        searched = np.isin(panel.positions, panel.searched)
+        searched = np.isin(prompt.positions, panel.searched)
         row, cell = np.unravel_index(np.where(searched, ranks, np.inf).argmin(), ranks.shape)
         star = {"symbol": "star", "size": 14, "color": "white", "line": {"color": "black", "width": 1}}
         figure.add_scatter(
-            x=[panel.positions[cell]], y=[int(row)], mode="markers", marker=star, hoverinfo="skip", **at
+            x=[prompt.positions[cell]], y=[int(row)], mode="markers", marker=star, hoverinfo="skip", **at
         )
         edges = {
-            "x0": max(panel.searched[0], panel.positions[0]) - 0.5,
+            "x0": max(panel.searched[0], prompt.positions[0]) - 0.5,
             "x1": panel.searched[-1] + 0.5,
             "y0": -0.5,
             "y1": len(layers) - 0.5,
@@ -205,10 +191,10 @@ class _View:
             **edges,
             **at,
         )
-        ticks = [label(panel.ids[position]) for position in panel.positions]
-        extent = [panel.positions[0] - 0.5, panel.positions[-1] + 0.5]
+        ticks = [label(prompt.ids[position]) for position in prompt.positions]
+        extent = [prompt.positions[0] - 0.5, prompt.positions[-1] + 0.5]
         figure.update_xaxes(
-            tickvals=panel.positions, ticktext=ticks, tickangle=-90, tickfont_size=9, range=extent, **at
+            tickvals=prompt.positions, ticktext=ticks, tickangle=-90, tickfont_size=9, range=extent, **at
         )
         figure.update_yaxes(
             tickvals=list(range(len(layers))), ticktext=layers, range=[-0.5, len(layers) - 0.5], **at

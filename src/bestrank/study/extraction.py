@@ -1,19 +1,34 @@
-"""Extraction: the one stage that loads the model. It stores the head, the continuations and the residuals."""
+"""A design's residuals: made by the core's forward pass, stored batch by batch, and read back on demand."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
 
-from bestrank.model import forward, loading
+import pandas as pd
+from torch import Tensor
+
+from bestrank.code import code_digest
+from bestrank.errors import InputError, suggest
+from bestrank.model import forward
 from bestrank.model.head import Head, read_head
-from bestrank.study.design.frozen import Prompt
+from bestrank.model.residuals import Lazy, Prompt, Residuals
+from bestrank.model.source import ModelSource
+from bestrank.options import ROLES
+from bestrank.prompts.positions import while_all_reply
+from bestrank.study import held
+from bestrank.study.design import frozen
+from bestrank.study.design.frozen import Contrast, Design
 from bestrank.study.design.model import source_of
-from bestrank.study.run import Run
-from bestrank.study.store import product_name
-from bestrank.study.workers import open_workers, progress
+from bestrank.study.inputs import stored_vocabulary
+from bestrank.study.scheduler import SCHEDULER, open_workers
+from bestrank.study.store import ABOVE_THE_CORE, Store, entry_name
+from bestrank.terminal import note, progress
 
-BATCH_PROMPTS = 32
-BATCH_TOKENS = 4096  # with padding
+LABELS = ["contrast", "pair", "arm", "role"]
+AFTER_EXTRACTION = ("lens/", "lexicons.py", "ranks.py", "search.py", "prompts/")  # the ids are in each name
 
 Key = tuple[str, str]  # pair, arm
 
@@ -22,88 +37,167 @@ Key = tuple[str, str]  # pair, arm
 class Stored:
     """Where one input's residuals lie."""
 
-    product: str
-    start: int  # its first token's place in that product
+    entry: str
+    start: int  # its first token's place in that entry
     ids: list[int]  # with the searched part of its continuation, if the positions lie there
 
 
-@dataclass
+Site = tuple[Sequence[str], Prompt, Stored]  # with its labels
+
+
 class Extraction:
-    continuations: dict[Key, list[int]]
-    prompts: dict[Key, Stored]
-    neutral: list[Stored]
+    """Making one computes whatever is not stored yet. If all is, the model is not loaded."""
 
+    def __init__(self, design: Design, store: Store, owner: Path) -> None:
+        self.design, self.store, self.owner = design, store, owner
+        self.vocabulary = stored_vocabulary(design, store)
+        self._code = code_digest(ABOVE_THE_CORE + AFTER_EXTRACTION, but=("study/extraction.py",))
+        self._read = lru_cache(maxsize=4)(lambda entry: store[entry]["values"])  # a pair's arms lie apart
+        facts = design.model
+        self._model: tuple[object, ...] = (facts.commit, facts.weights, design.params.model.dtype)
+        if facts.quantization or facts.own_code:
+            self._model += (facts.quantization, facts.own_code)
+        try:
+            self._extract()
+        finally:
+            held.unload()
 
-def extract(run: Run) -> Extraction:
-    """Compute whatever is not stored yet. If all is, the model is not loaded."""
-    design = run.design
-    # Each arm has batches of its own, so that adding an arm cannot move another's numbers.
-    arms = [[prompt for prompt in design.prompts if prompt.arm == arm] for arm in design.params.arms]
-    batches = [batch for arm in arms for batch in _batches(arm)]
-    try:
-        _store(run, "head", {run.head_name: (read_head, (design.prompts[0].ids,))})
-        continuations = _continuations(run, batches)
+    def _extract(self) -> None:
+        design = self.design
+        # Each arm has batches of its own, so that adding an arm cannot move another's numbers.
+        arms = [[prompt for prompt in design.prompts if prompt.arm == arm] for arm in design.params.arms]
+        batches = [arm[batch] for arm in arms for batch in forward.batches([prompt.ids for prompt in arm])]
+        self._head = self._name("head", self._model)
+        self._store("head", {self._head: (read_head, (design.prompts[0].ids,))})
+        self.replies = self._continue(batches)
 
-        searched = design.params.grid.positions.generated
-        inputs = [[p.ids + continuations[p.pair, p.arm][:searched] for p in batch] for batch in batches]
-        inputs += [[prompt.ids for prompt in batch] for batch in _batches(design.neutral)]
-        names = [product_name("residuals", run.model_key, design.stored_layers, batch) for batch in inputs]
+        searched, neutral = design.params.grid.positions.generated, [prompt.ids for prompt in design.neutral]
+        inputs = [[p.ids + self.replies[p.pair, p.arm][:searched] for p in batch] for batch in batches]
+        inputs += [neutral[batch] for batch in forward.batches(neutral)]
+        names = [self._name("residuals", self._model, design.stored_layers, batch) for batch in inputs]
         jobs = [(forward.residuals, (batch, design.stored_layers)) for batch in inputs]
-        _store(run, "residuals", dict(zip(names, jobs, strict=True)))
-    finally:
-        loading.unload()
+        self._store("residuals", dict(zip(names, jobs, strict=True)))
 
-    stored = [
-        Stored(name, sum(map(len, batch[:row])), ids)
-        for name, batch in zip(names, inputs, strict=True)
-        for row, ids in enumerate(batch)
-    ]
-    keys = [(prompt.pair, prompt.arm) for batch in batches for prompt in batch]
-    return Extraction(continuations, dict(zip(keys, stored, strict=False)), stored[len(keys) :])
+        stored = [
+            Stored(name, sum(map(len, batch[:row])), ids)
+            for name, batch in zip(names, inputs, strict=True)
+            for row, ids in enumerate(batch)
+        ]
+        keys = [(prompt.pair, prompt.arm) for batch in batches for prompt in batch]
+        self.stored, self._neutral = dict(zip(keys, stored, strict=False)), stored[len(keys) :]
 
+    def _continue(self, batches: list[list[frozen.Prompt]]) -> dict[Key, list[int]]:
+        params, context, ends = self.design.params, self.design.model.context, self.design.model.stop_tokens
+        wanted = max(params.model.max_new_tokens, params.grid.positions.generated)
+        key = self._model if ends is None else (*self._model, ends)
+        owners = []
+        for batch in batches:
+            sequences = [prompt.ids for prompt in batch]
+            if n := min(wanted, context - max(map(len, sequences))) if context else wanted:
+                owners.append((self._name("continuations", key, n, sequences), batch, n))
+        if ends is None and not all(
+            name in self.store for name, *_ in owners
+        ):  # format 1 froze no stop tokens
+            ends = source_of(self.design).stop_tokens
+        jobs: dict[str, held.Job] = {
+            name: (forward.continue_greedily, ([prompt.ids for prompt in batch], n, ends))
+            for name, batch, n in owners
+        }
+        self._store("continuations", jobs)
+        found: dict[Key, list[int]] = {key: [] for key in self.design.by_arm}
+        for name, batch, _ in owners:
+            for prompt, row in zip(batch, self.store[name]["values"], strict=True):
+                found[prompt.pair, prompt.arm] = row[row >= 0].tolist()
+        return found
 
-def _batches(prompts: Iterable[Any]) -> Iterator[list[Any]]:
-    """Consecutive prompts. The design alone fixes them, so a resumed run repeats the same arithmetic."""
-    batch: list[Any] = []
-    for prompt in prompts:
-        padded = (len(batch) + 1) * max(len(other.ids) for other in (*batch, prompt))
-        if batch and (len(batch) == BATCH_PROMPTS or padded > BATCH_TOKENS):
-            yield batch
-            batch = []
-        batch.append(prompt)
-    if batch:
-        yield batch
+    def _name(self, kind: str, *inputs: object) -> str:
+        return self.store.present_or_kept(entry_name(kind, *inputs, code=self._code), lambda: self._has_model)
 
+    @cached_property
+    def _has_model(self) -> bool:
+        """Asked only where other code has stored what we need."""
+        facts = self.design.model
+        is_here = ModelSource(self.design.params.model, facts.location, facts.commit).is_cached
+        if is_here or (facts.commit and os.environ.get(SCHEDULER)):  # workers fetch it from the Hub
+            with suppress(InputError):
+                return bool(source_of(self.design))
+        note("  Keeping residuals that other code made, since the model is not on this machine")
+        return False
 
-def _continuations(run: Run, batches: list[list[Prompt]]) -> dict[Key, list[int]]:
-    params, context = run.design.params, run.design.model.context
-    wanted = max(params.model.max_new_tokens, params.grid.positions.generated)
-    ends = run.design.model.stop_tokens
-    key = run.model_key if ends is None else (*run.model_key, ends)
-    owners = []
-    for batch in batches:
-        sequences = [prompt.ids for prompt in batch]
-        if n := min(wanted, context - max(map(len, sequences))) if context else wanted:
-            owners.append((product_name("continuations", key, n, sequences), batch, n))
-    if ends is None and not all(name in run.store for name, *_ in owners):  # format 1 froze no stop tokens
-        ends = source_of(run.design).stop_tokens
-    jobs: dict[str, loading.Job] = {
-        name: (forward.continue_greedily, ([prompt.ids for prompt in batch], n, ends))
-        for name, batch, n in owners
-    }
-    _store(run, "continuations", jobs)
-    found: dict[Key, list[int]] = {(prompt.pair, prompt.arm): [] for prompt in run.design.prompts}
-    for name, batch, _ in owners:
-        for prompt, row in zip(batch, run.store[name]["values"], strict=True):
-            found[prompt.pair, prompt.arm] = row[row >= 0].tolist()
-    return found
+    def _store(self, label: str, jobs: dict[str, held.Job]) -> None:
+        if missing := [name for name in jobs if name not in self.store]:
+            self.store.require_writable()
+            source = source_of(self.design)
+            with (
+                open_workers(self.owner) as workers,
+                progress(label, len(jobs), len(jobs) - len(missing)) as bar,
+            ):
+                results = workers.map(held.apply, map(jobs.get, missing), source)
+                for name, result in zip(missing, results, strict=True):
+                    self.store[name] = result.tensors() if isinstance(result, Head) else {"values": result}
+                    bar.update()
 
+    @cached_property
+    def head(self) -> Head:
+        return Head(**self.store[self._head])
 
-def _store(run: Run, label: str, jobs: dict[str, loading.Job]) -> None:
-    if missing := [name for name in jobs if name not in run.store]:
-        source = source_of(run.design)
-        with open_workers(run.folder) as workers, progress(label, len(jobs), len(jobs) - len(missing)) as bar:
-            results = workers.map(loading.apply, map(jobs.get, missing), source)
-            for name, result in zip(missing, results, strict=True):
-                run.store[name] = vars(result) if isinstance(result, Head) else {"values": result}
-                bar.update()
+    def searched(self) -> Residuals:
+        """Each contrast's prompts, at the frozen positions."""
+        pairs = [(contrast, pair) for contrast in self.design.contrasts for pair in contrast.positions]
+        return self._residuals([site for contrast, pair in pairs for site in self._sites(contrast, pair)])
+
+    def around(self, contrast: Contrast, pair: str, reach: int | None) -> Residuals:
+        """One pair, from `reach` positions before the searched ones to as many after."""
+        if pair not in contrast.positions:
+            raise InputError(f"{contrast.name} has no pair '{pair}'. {suggest(pair, contrast.positions)}")
+        sites = []
+        for labels, prompt, stored in self._sites(contrast, pair):
+            first, last, margin = (
+                prompt.positions[0],
+                prompt.positions[-1],
+                len(prompt.ids) if reach is None else reach,
+            )
+            positions = range(len(prompt.ids))[max(first - margin, 0) : last + margin + 1]
+            sites.append((labels, replace(prompt, positions=list(positions)), stored))
+        return self._residuals(sites)
+
+    def neutral(self) -> Residuals:
+        """The prompts that decoys are matched on; none, if there are no decoys."""
+        both = zip(self.design.neutral, self._neutral, strict=True) if self.design.params.nulls.decoys else []
+        return self._residuals(
+            [
+                (("neutral", str(number), "neutral", "neutral"), Prompt(prompt.ids, prompt.positions), stored)
+                for number, (prompt, stored) in enumerate(both)
+            ]
+        )
+
+    def _sites(self, contrast: Contrast, pair: str) -> list[Site]:
+        both, positions = [self.stored[pair, arm] for arm in contrast.arms], contrast.positions[pair]
+        if self.design.params.grid.positions.generated:
+            positions = while_all_reply(positions, [len(stored.ids) for stored in both])
+        return [
+            (
+                (contrast.name, pair, arm, role),
+                Prompt(stored.ids, searched, self.design.by_arm[pair, arm].own_text, pair, contrast.name),
+                stored,
+            )
+            for stored, searched, arm, role in zip(both, positions, contrast.arms, ROLES, strict=True)
+        ]
+
+    def _residuals(self, sites: list[Site]) -> Residuals:
+        def read(site: Site) -> Tensor:
+            _, prompt, stored = site
+            return self._read(stored.entry)[:, [stored.start + position for position in prompt.positions]]
+
+        design = self.design
+        return Residuals(
+            labels=pd.DataFrame([labels for labels, *_ in sites], columns=LABELS, dtype="str"),
+            prompts=[prompt for _, prompt, _ in sites],
+            values=Lazy(read, sites),
+            layers=design.layers,
+            head=self.head,
+            vocabulary=self.vocabulary,
+            model=design.model,
+            device=design.params.model.device,
+            language=design.params.prompts.language,
+        )

@@ -12,14 +12,17 @@ from pydantic_core import from_json
 
 from bestrank.files import file_digest, write_text
 from bestrank.study.design.frozen import FORMAT, require_known_format
+from bestrank.study.layout import CELLS, REPORT, Folders
 
-REPORT = "report"  # the last stage
+LAST_STAGE = "report"
 LIBRARIES = ("bestrank", "torch", "transformer-lens", "transformers", "numpy", "scipy", "pandas", "papermill")
+
+Survey = dict[str, str | None]  # each recorded file's present sha256
 
 
 class Stage(BaseModel):
     name: str
-    key: str  # a digest of the design, and of this notebook's source and those before it
+    key: str  # a digest of the design, the library, and this notebook's source and those before it
     seconds: float
     versions: dict[str, str]
     files: dict[str, str]  # what it wrote, with each file's sha256
@@ -29,6 +32,7 @@ class Manifest(BaseModel):
     format: int = FORMAT
     hash: str
     finished: bool = False
+    own_notebooks: dict[str, str] = {}  # those that are not the template's, and how
     stages: list[Stage] = []
 
     @classmethod
@@ -46,60 +50,56 @@ class Manifest(BaseModel):
             return cls(hash=design_hash)
 
     def save(self, folder: Path) -> None:
-        self.finished = [stage.name for stage in self.stages[-1:]] == [REPORT]
+        self.finished = [stage.name for stage in self.stages[-1:]] == [LAST_STAGE]
         write_text(folder / "manifest.json", self.model_dump_json(indent=1) + "\n")
 
     @property
     def files(self) -> dict[str, str]:
         return {name: sha256 for stage in self.stages for name, sha256 in stage.files.items()}
 
-    def survey(self, folder: Path) -> dict[str, str | None]:
-        """The present sha256 of each recorded file."""
-        return {
-            name: file_digest(folder / name) if (folder / name).is_file() else None for name in self.files
-        }
+    def survey(self, folders: Folders) -> Survey:
+        paths = {name: folders.path(name) for name in self.files}
+        return {name: file_digest(path) if path.is_file() else None for name, path in paths.items()}
 
-    def damaged(self, found: dict[str, str | None]) -> set[str]:
+    def damaged(self, found: Survey) -> set[str]:
         return {name for name, sha256 in self.files.items() if found[name] != sha256}
 
-    def keep_valid(self, folder: Path, keys: list[str], found: dict[str, str | None]) -> None:
-        """Forget the first stage whose key has changed or whose files are damaged, and all after it."""
-        before = self.files
+    def still_valid(self, keys: list[str], found: Survey) -> "Manifest":
+        """A manifest of the stages before the first whose key has changed or whose files are damaged."""
         same = [stage.key == key for stage, key in zip(self.stages, keys, strict=False)]
-        del self.stages[[*same, False].index(False) :]
-        while damaged := self.damaged(found):
-            del self.stages[[bool(damaged & stage.files.keys()) for stage in self.stages].index(True) :]
-        self.save(folder)
-        # What a forgotten stage showed is out of date. Stored products check themselves, and stay.
-        for name in before.keys() - self.files.keys():
-            if not name.startswith("data/") and (folder / name).resolve().is_relative_to(folder):
-                (folder / name).unlink(missing_ok=True)
+        valid = Manifest(hash=self.hash, stages=self.stages[: [*same, False].index(False)])
+        while damaged := valid.damaged(found):
+            del valid.stages[[bool(damaged & stage.files.keys()) for stage in valid.stages].index(True) :]
+        return valid
 
     @contextmanager
-    def recording(self, folder: Path, name: str, key: str) -> Iterator[None]:
+    def recording(self, folders: Folders, name: str, key: str) -> Iterator[None]:
         """Add a stage, if the body finishes."""
-        before, known, start = _snapshot(folder), self.files, time.perf_counter()
+        before, known, start = _snapshot(folders), self.files, time.perf_counter()
         yield
         seconds = round(time.perf_counter() - start, 2)
         written = [
             file
-            for file, stamp in _snapshot(folder).items()
+            for file, stamp in _snapshot(folders).items()
             if stamp != before.get(file) or (file.startswith("data/") and file not in known)
         ]
         versions = {"python": platform.python_version()} | {
             library: version(library) for library in LIBRARIES
         }
-        files = {file: file_digest(folder / file) for file in sorted(written)}
+        files = {file: file_digest(folders.path(file)) for file in sorted(written)}
         self.stages.append(Stage(name=name, key=key, seconds=seconds, versions=versions, files=files))
-        self.save(folder)
+        self.save(folders.work)
 
 
-def _snapshot(folder: Path) -> dict[str, tuple[int, int]]:
-    paths = [
-        path for part in ("data", "tables", "figures", "notebooks") for path in folder.glob(f"{part}/[!.]*")
-    ]
+def is_record(folder: Path, design_hash: str) -> bool:
+    """Whether the run has been finished. Its report counts too, in case its manifest is damaged."""
+    return (folder / REPORT).exists() or Manifest.read(folder, design_hash).finished
+
+
+def _snapshot(folders: Folders) -> dict[str, tuple[int, int]]:
+    parts = ("data/", "tables/", "figures/", "notebooks/")
+    names = [part + path.name for part in parts for path in folders.path(part).glob("[!.]*")]
+    paths = {name: folders.path(name) for name in (*names, CELLS, REPORT)}
     return {
-        path.relative_to(folder).as_posix(): (path.stat().st_ino, path.stat().st_mtime_ns)
-        for path in (*paths, folder / "report.html")
-        if path.is_file()
+        name: (path.stat().st_ino, path.stat().st_mtime_ns) for name, path in paths.items() if path.is_file()
     }

@@ -1,9 +1,10 @@
 """Executing one notebook with papermill, in this very interpreter."""
 
 import logging
+import os
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,6 +33,20 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
         return nbformat.read(path, 4)
     except (ValueError, AttributeError, nbformat.ValidationError):
         raise InputError(f"{path}: not a notebook that Jupyter can read. Mend it, or remove it.") from None
+
+
+@contextmanager
+def telling_kernels(name: str, value: str | None) -> Iterator[None]:
+    """Set an environment variable for the kernels that start meanwhile, if there is a value."""
+    before = os.environ.get(name)
+    if value:
+        os.environ[name] = value
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
+        if before is not None:
+            os.environ[name] = before
 
 
 def run_notebook(

@@ -1,100 +1,185 @@
-"""A run: a folder with its frozen design, its stored products, its tables and its figures."""
+"""A run as a notebook sees it: the frozen design as the core's objects, and a place for tables and figures.
 
-from contextlib import AbstractContextManager
+Much is imported only when asked for, so that a notebook that reads tables does not wait for torch.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import torch
 
+from bestrank import show
 from bestrank.errors import InputError
-from bestrank.files import file_digest, locked, replacing
-from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.show import Html
-from bestrank.study.design.frozen import FILE_NAME, Design, read_design
-from bestrank.study.store import Store, Tensors, product_name
-from bestrank.study.template import TEMPLATE
+from bestrank.files import locked, replacing
+from bestrank.prompts.probes import Probe
+from bestrank.study.decoys import POOL, decoy_lexicons
+from bestrank.study.design import summary
+from bestrank.study.design.frozen import FILE_NAME, Design, is_frozen, read_design
+from bestrank.study.layout import CELLS, REPORT, TEMPLATE, find_study, outputs_for
+from bestrank.study.manifest import Manifest, is_record
+from bestrank.study.report.diagnostics import diagnose
+from bestrank.study.tables import read_cells, write_cells, write_table
+from bestrank.study.workspace import RUNNING, Workspace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CSV_ROWS = 100_000  # a longer table is of no use in a spreadsheet, and is saved as Parquet only
+    from bestrank.lens.lens import Lens
+    from bestrank.model.residuals import Residuals
+    from bestrank.study.cache import Cache
+    from bestrank.study.extraction import Extraction
+    from bestrank.study.store import Store
+
+DEFAULT = Path("params/default.yaml")
 
 
 class Run:
-    def __init__(self, folder: Path, design: Design, writable: bool = True) -> None:
-        self.folder, self.design = folder.resolve(), design
-        self.store = Store(self.folder / "data", self.folder.parent / ".store" if writable else None)
-        model = design.model
-        self.model_key: tuple[object, ...] = (model.commit, model.weights, design.params.model.dtype)
-        if model.quantization or model.own_code:
-            self.model_key += (model.quantization, model.own_code)
-        self.lens_key = design.lens and design.lens.sha256
-        self.head_name = product_name("head", self.model_key)
-        self._tokenizer_name = product_name("tokenizer", model.commit, model.tokenizer)
+    def __init__(
+        self, folder: Path, design: Design, writable: bool = True, *, in_batch: bool = False
+    ) -> None:
+        self._space, self._in_batch = Workspace(folder.resolve(), design, writable), in_batch
 
     @classmethod
-    def create(cls, params: Path, out: Path) -> "Run":
-        """Freeze a params file into `out/<name>-<hash>/`, with the tokenizer and the lens."""
+    def create(
+        cls, params: Any, out: Path, prompts: pd.DataFrame | None = None, *, in_batch: bool = False
+    ) -> "Run":
+        """Freeze a design into `out/<name>-<hash>/`, with the tokenizer and the lens."""
         from bestrank.study.design.freeze import freeze
+        from bestrank.study.inputs import stored_lenses, stored_vocabulary
 
-        design, vocabulary = freeze(params)
-        run = cls(out / design.run_name, design)
-        with run.locked():
-            run.keep_inputs(vocabulary)
-            design.save(run.folder / FILE_NAME)
+        design, vocabulary = freeze(params, prompts)
+        run = cls(out / design.run_name, design, in_batch=in_batch)
+        if in_batch or not (run.folder / FILE_NAME).exists():
+            with locked(run._space.folders.lock):
+                stored_vocabulary(design, run._store, vocabulary)
+                stored_lenses(design, run._store)
+                design.save(run.folder / FILE_NAME)
         return run
 
-    def locked(self) -> AbstractContextManager[None]:
-        return locked(self.folder / ".lock")
+    @property
+    def design(self) -> Design:
+        return self._space.design
 
-    def keep_inputs(self, vocabulary: Vocabulary | None = None) -> None:
-        """Store the tokenizer and the lens, if they are not stored yet."""
-        if self._tokenizer_name not in self.store:
-            from bestrank.study.design.model import source_of
+    @property
+    def folder(self) -> Path:
+        return self._space.folders.work
 
-            text = (vocabulary or source_of(self.design).vocabulary).tokenizer.to_str()
-            data = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-            self.store[self._tokenizer_name] = {"json": data}
-        self.jacobians()
+    # The design, as the core's objects.
 
     @cached_property
-    def vocabulary(self) -> Vocabulary:
-        if self._tokenizer_name not in self.store:
-            self.keep_inputs()
-        return Vocabulary(self.store[self._tokenizer_name]["json"].numpy().tobytes().decode())
+    def residuals(self) -> "Residuals":
+        """Each contrast's prompts at the frozen positions. The model loads only if they are not stored."""
+        return self._extraction.searched()
 
-    def jacobians(self) -> dict[int, torch.Tensor]:
-        """The fitted lens at the grid's layers, in float32. It is the identity from its target block on."""
+    @cached_property
+    def neutral(self) -> "Residuals":
+        """The prompts that decoys are matched on."""
+        return self._extraction.neutral()
+
+    def around(self, pair: str, contrast: str | None = None, reach: int | None = 12) -> "Residuals":
+        """One pair with `reach` more positions on each side, or all for None. For pictures, not tests."""
+        return self._extraction.around(self.design.contrast(contrast), str(pair), reach)
+
+    @property
+    def lenses(self) -> dict[str, "Lens"]:
+        """By readout, the primary one first."""
+        return dict(self._lenses)
+
+    @cached_property
+    def probes(self) -> tuple[Probe, ...]:
+        from bestrank.study.replies import probes_with_echoes
+
+        return probes_with_echoes(self._extraction)
+
+    @cached_property
+    def pool(self) -> tuple[Probe, ...]:
+        """The candidates for decoys."""
+        return tuple(Probe(lexicon=POOL, word=word, ids=ids) for word, ids in self.design.pool.items())
+
+    @cached_property
+    def cache(self) -> "Cache":
+        """For `cell_ranks` and `best_ranks`: it keeps their answers, and uses the cluster if there is one."""
+        from bestrank.study.cache import Cache
+
+        return Cache(self._store, self._space.folders.home)
+
+    # What takes knowledge of the design.
+
+    def probe_table(self) -> pd.DataFrame:
+        """Each probe, with the tokens that count for it."""
+        return summary.probe_table(self.design, self._extraction.vocabulary)
+
+    def continuations(self) -> pd.DataFrame:
+        """What the model says after each prompt, greedily, and which probes it says."""
+        from bestrank.study.replies import continuations
+
+        return continuations(self._extraction)
+
+    def choose_decoys(self, of_probes: pd.Series, of_pool: pd.Series) -> pd.DataFrame:
+        """The word that stands in for each probe in each decoy lexicon, from the baselines of both."""
+        return decoy_lexicons(self.design, of_probes, of_pool)
+
+    def primary(
+        self, table: pd.DataFrame, contrast: str | None = None, every: str | None = None
+    ) -> pd.DataFrame:
+        """The rows of the primary readout and lexicon, in one contrast: by default the first.
+
+        `every` names one of those three columns to keep whole, with the primary rows first.
+        """
         design = self.design
-        if design.lens is None:
-            return {}
-        name = product_name("lens", self.lens_key, design.layers)
-        if name not in self.store:
-            from bestrank.lens.files import read_lens
+        wanted = {
+            "contrast": design.contrast(contrast).name,
+            "lexicon": design.primary,
+            "readout": design.lenses[0],
+        }
+        for key, value in wanted.items():
+            if key in table and key != every:
+                table = table[table[key] == value]
+        return (
+            table.sort_values(every, key=lambda names: names != wanted[every], kind="stable")
+            if every
+            else table
+        )
 
-            lens = read_lens(Path(design.lens.location))
-            if file_digest(lens.path) != design.lens.sha256:
-                raise InputError(
-                    f"{lens.path}: has changed since the design was frozen. Run the params file again."
-                )
-            identity = torch.eye(design.model.d_model)
-            fitted = lens.stored.keys() - {design.model.n_layers - 1}
-            self.store[name] = {str(n): lens.matrix(n) if n in fitted else identity for n in design.layers}
-        stored: Tensors = self.store[name]
-        return {layer: stored[str(layer)] for layer in design.layers}
+    def diagnose(self, best: pd.DataFrame) -> pd.DataFrame:
+        """Checks for known artefacts, in each contrast."""
+        return diagnose(best, self.design)
+
+    def methods(self) -> str:
+        """A paragraph to paste into a paper."""
+        return summary.methods(self.design, Manifest.read(self.folder, self.design.hash).own_notebooks)
+
+    # What one notebook hands to the next.
 
     def save_table(self, name: str, frame: pd.DataFrame) -> pd.DataFrame:
         """Write `tables/<name>.parquet` and `.csv`, and return the frame."""
-        with replacing(self.folder / "tables" / f"{name}.parquet") as scratch:
-            frame.to_parquet(scratch, index=False)
-        if len(frame) <= CSV_ROWS:
-            with replacing(self.folder / "tables" / f"{name}.csv") as scratch:
-                _as_text_cells(frame).to_csv(scratch, index=False)
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(
+                f"save_table: expected a data frame, not a {type(frame).__name__}. Try its reset_index()."
+            )
+        with self._space.writing(f"tables/{_file_name(name)}.parquet") as path:
+            write_table(path, frame)
         return frame
 
-    def save_figure(self, name: str, figure: "Figure | None") -> Html | None:
+    def table(self, name: str) -> pd.DataFrame:
+        """What a notebook before this one saved."""
+        call = rf"""save_table\(\s*["']{re.escape(name)}["']"""
+        return pd.read_parquet(self._space.reading(f"tables/{_file_name(name)}.parquet", call))
+
+    def save_cells(self, parts: pd.DataFrame | Iterable[pd.DataFrame]) -> int:
+        """Write what `cell_ranks` gave, whole or part by part. Returns the number of rows."""
+        with self._space.writing(CELLS) as path:
+            return write_cells(path, [parts] if isinstance(parts, pd.DataFrame) else parts)
+
+    def cells(self) -> Iterator[pd.DataFrame]:
+        """The saved cells, in parts that fit in memory. Each has one readout, and whole prompts."""
+        return read_cells(self._space.reading(CELLS, r"save_cells\("))
+
+    def save_figure(self, name: str, figure: "Figure | None") -> show.Html | None:
         """Write `figures/<name>.pdf` and `.png`, and show the picture."""
         from bestrank.plots.style import picture, render
 
@@ -102,37 +187,82 @@ class Run:
             return None
         images = {kind: render(figure, kind) for kind in ("pdf", "png")}
         for kind, image in images.items():
-            with replacing(self.folder / "figures" / f"{name}.{kind}") as scratch:
+            with (
+                self._space.writing(f"figures/{_file_name(name)}.{kind}") as path,
+                replacing(path) as scratch,
+            ):
                 scratch.write_bytes(image)
         return picture(figure, images["png"])
+
+    @cached_property
+    def _store(self) -> "Store":
+        from bestrank.study.store import Store
+
+        space, home = self._space, self._space.folders.home
+        adds = self._in_batch or space.is_recording or not is_record(home, self.design.hash)
+        return Store(home, adds_to_run=adds and space.writable, writable=space.writable)
+
+    @cached_property
+    def _extraction(self) -> "Extraction":
+        from bestrank.study.extraction import Extraction
+
+        return Extraction(self.design, self._store, self._space.folders.home)
+
+    @cached_property
+    def _lenses(self) -> dict[str, "Lens"]:
+        from bestrank.study.inputs import stored_lenses
+
+        return stored_lenses(self.design, self._store)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Run({self.design.run_name})"
 
     def _repr_html_(self) -> str:
         return self.design._repr_html_()
 
 
-def _as_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
-    """A spreadsheet runs a cell that starts like a formula. An apostrophe keeps it text."""
-    text = frame.select_dtypes(["str", "category", "object"]).astype("str")
-    return frame.assign(
-        **{name: cells.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, cells in text.items()}
+def _file_name(name: str) -> str:
+    if not re.fullmatch(r"[^./\\\0][^/\\\0]*", str(name)):
+        raise InputError(f"'{name}' cannot name a table or a figure. Use a plain name, without a folder.")
+    return name
+
+
+def open_run(frozen: str | os.PathLike[str] = "", *, writable: bool = True) -> Run:
+    """The run of a folder or of its frozen file; or of a params file, which is frozen for it.
+
+    Left empty, it is the study's `params/default.yaml`; or, for reading only, the study's latest run.
+    A path may be relative to the study's folder.
+    """
+    study = find_study(Path.cwd()) or Path.cwd()
+    if not (frozen := frozen or os.environ.get(RUNNING, "")):
+        return _default(study) if writable else _latest(study / "outputs")
+    path = Path(frozen).expanduser()
+    if not path.exists() and (study / path).exists():
+        path = study / path
+    if is_frozen(path):
+        path = path / FILE_NAME if path.is_dir() else path
+        return Run(path.parent, read_design(path), writable)
+    if writable:
+        return Run.create(path, outputs_for(path))
+    from bestrank.study.design.freeze import freeze
+
+    if not (folder := outputs_for(path) / freeze(path)[0].run_name).is_dir():
+        raise InputError(f"{path}: has not been run as it is now. Run `bestrank run {path}` first.")
+    return open_run(folder, writable=False)
+
+
+def _default(study: Path) -> Run:
+    return Run.create(
+        study / DEFAULT if (study / DEFAULT).is_file() else TEMPLATE / DEFAULT, study / "outputs"
     )
 
 
-def open_run(frozen: str | Path = "", *, writable: bool = True) -> Run:
-    """The run of a frozen file, or of its folder.
-
-    Left empty, the study's `params/default.yaml` is frozen; or, for reading only, its latest run is opened.
-    """
-    if frozen:
-        path = Path(frozen) / FILE_NAME if Path(frozen).is_dir() else Path(frozen)
-        return Run(path.parent, read_design(path), writable)
-    default = Path("params/default.yaml")
-    study = next((folder for folder in (Path.cwd(), Path.cwd().parent) if (folder / default).is_file()), None)
-    out = (study or Path.cwd()) / "outputs"
-    if writable:
-        return Run.create((study or TEMPLATE) / default, out)
-    if not (done := list(out.glob("*/tables/contrasts.parquet"))):
+def _latest(out: Path) -> Run:
+    if not (done := list(out.glob(f"*/{REPORT}"))):
         raise InputError(
-            f"{out}: holds no finished run. Run `bestrank run {default}` first, or name a run's folder."
+            f"{out}: holds no finished run. Run `bestrank run {DEFAULT}` first, or name a run's folder."
         )
-    return open_run(max(done, key=lambda path: path.stat().st_mtime).parents[1], writable=False)
+    return open_run(max(done, key=lambda path: path.stat().st_mtime).parent, writable=False)

@@ -1,13 +1,12 @@
-"""Heavy products, each named after its own inputs, written atomically and shared between runs.
+"""Heavy results, each named after its inputs and the code that made it, and shared between runs.
 
-A product is a safetensors file that carries a checksum of its name and content. One that fails the
-check counts as missing, and is computed again. A run folder holds a hard link to each product that it
-uses, so it stands alone while the bytes are stored once.
+An entry is a safetensors file that carries a checksum of its name and content. One that fails the check
+counts as missing, and is computed again. A run's folder holds a hard link to each entry that it uses, so
+it stands alone while the bytes are stored once.
 """
 
 import hashlib
-import os
-import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,34 +16,35 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from bestrank.files import digest, replacing, unwritable
+from bestrank.files import digest, link, replacing, unwritable
 
 Tensors = dict[str, Tensor]
 
+# What the core cannot import, and so what cannot change a stored number.
+ABOVE_THE_CORE = ("__init__.py", "cli.py", "fit/", "plots/", "show.py", "stats/", "study/")
 
-def product_name(kind: str, *inputs: object) -> str:
-    return f"{kind}-{digest(inputs)[:32]}.safetensors"
+
+def entry_name(kind: str, *inputs: object, code: str = "") -> str:
+    """Run format 1 named its entries without the code."""
+    return "-".join(filter(None, [kind, digest(inputs)[:32], code])) + ".safetensors"
 
 
 class Store:
-    def __init__(self, own: Path, shared: Path | None) -> None:
-        """Without `shared`, the store only reads."""
-        self.own, self.shared = own, shared
+    def __init__(self, run: Path, *, adds_to_run: bool, writable: bool) -> None:
+        self.own, self.shared = run / "data", run.parent / ".store"
+        self.adds_to_run, self.writable = adds_to_run, writable
 
     @cached_property
-    def _others(self) -> list[Path]:
-        """The shared folder, and the other runs' own: one that was copied here is not in the shared one."""
-        if self.shared is None:
-            return []
+    def _folders(self) -> list[Path]:
+        """Also the other runs' own: one that was copied here has nothing in the shared folder."""
         runs = (run / self.own.name for run in sorted(self.shared.parent.iterdir()))
-        return [self.shared, *(folder for folder in runs if folder != self.own)]
+        return list(dict.fromkeys([self.own, self.shared, *runs]))
 
     def get(self, name: str) -> Tensors | None:
-        if (tensors := _read(self.own / name)) is not None:
-            return tensors
-        for folder in self._others:
+        for folder in self._folders:
             if (tensors := _read(folder / name)) is not None:
-                _link(folder / name, self.own / name)
+                if self.adds_to_run and folder != self.own:
+                    link(folder / name, self.own / name)
                 return tensors
         return None
 
@@ -59,24 +59,42 @@ class Store:
         return tensors
 
     def __setitem__(self, name: str, tensors: Tensors) -> None:
-        if self.shared is None:
-            raise PermissionError(
-                f"{self.own.parent} is open for reading. Finish it with `bestrank run` first."
-            )
+        self.require_writable()
         if name in self:  # another run made it meanwhile, and one copy is enough
             return
         tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-        with replacing(self.own / name) as scratch:
+        path = (self.own if self.adds_to_run else self.shared) / name
+        with replacing(path) as scratch:
             try:
-                save_file(tensors, scratch, metadata={"sha256": _checksum(name, tensors)})
+                save_file(tensors, scratch, metadata={"sha256": checksum(name, tensors)})
             except SafetensorError as error:
-                raise unwritable(self.own / name, error) from None
-            scratch.chmod(self.own.stat().st_mode & 0o666)  # safetensors lets only its owner read a file
-        with suppress(OSError):  # the run is whole without it
-            _link(self.own / name, self.shared / name)
+                raise unwritable(path, error) from None
+            scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors lets only its owner read a file
+        if self.adds_to_run:
+            with suppress(OSError):  # the run is whole without it
+                link(path, self.shared / name)
+
+    def require_writable(self) -> None:
+        if not self.writable:
+            raise PermissionError(
+                f"{self.own.parent} is open for reading. Finish it with `bestrank run` first."
+            )
+
+    def present_or_kept(self, name: str, can_remake: Callable[[], bool]) -> str:
+        """`name`; or, if that cannot be made here, the entry that other code made from the same inputs."""
+        kind, inputs, _ = name.split("-")
+        others = [
+            path
+            for folder in self._folders
+            for path in sorted(folder.glob(f"{kind}-{inputs}*.safetensors"), key=lambda p: -p.stat().st_mtime)
+            if path.name != name
+        ]
+        if not others or name in self or (self.writable and can_remake()):
+            return name
+        return next((path.name for path in others if _read(path) is not None), name)
 
 
-def _checksum(name: str, tensors: Tensors) -> str:
+def checksum(name: str, tensors: Tensors) -> str:
     hashed = hashlib.sha256(name.encode())
     for key, tensor in sorted(tensors.items()):
         hashed.update(f"{key} {tensor.dtype} {list(tensor.shape)}".encode())
@@ -88,15 +106,7 @@ def _read(path: Path) -> Tensors | None:
     try:
         with safe_open(path, "pt") as stored:
             tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
-            intact = (stored.metadata() or {}).get("sha256") == _checksum(path.name, tensors)
+            intact = (stored.metadata() or {}).get("sha256") == checksum(path.name, tensors)
     except (OSError, SafetensorError):
         return None
     return tensors if intact else None
-
-
-def _link(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        try:
-            os.link(source, scratch)
-        except OSError:  # another file system, or one without hard links
-            shutil.copyfile(source, scratch)

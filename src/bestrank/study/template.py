@@ -7,22 +7,19 @@ from pathlib import Path
 
 from bestrank.errors import InputError
 from bestrank.files import replacing, write_text
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the template inside the package. In a checkout it is the repository itself.
-TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parents[1]
+from bestrank.study.layout import TEMPLATE
 
 README = """\
 # A best-rank study
 
 ```sh
+jupyter lab start.ipynb              # from a few pairs to a picture and a verdict
 bestrank check params/default.yaml   # what would be searched, in seconds
 bestrank run params/default.yaml     # writes outputs/<name>-<hash>/report.html
-jupyter lab notebooks                # the same steps, one at a time, and explore.ipynb
 ```
 
 To ask your own question, copy `params/default.yaml`, point it at your prompts and change the probes.
-The numbered notebooks here are the ones that run, in order: edit them, or add one such as `06_mine.ipynb`.
+The numbered notebooks in `notebooks/` hold the method: edit them, or add one such as `06_mine.ipynb`.
 `conda env create -f environment.yml` builds an environment for this study.
 """
 
@@ -39,6 +36,7 @@ def init_study(folder: Path) -> tuple[list[Path], list[Path]]:
         if path.is_file()
     }
     files |= {
+        Path("start.ipynb"): TEMPLATE / "start.ipynb",
         Path("README.md"): README,
         Path("environment.yml"): environment.replace("--editable .", json.dumps(_own_requirement())),
         Path(".gitignore"): "outputs/*\n!outputs/.gitkeep\n.ipynb_checkpoints/\n",

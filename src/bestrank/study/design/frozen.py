@@ -1,21 +1,24 @@
 """The frozen design: what every stage reads, and the hash that proves it unchanged."""
 
 import copy
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from bestrank.errors import InputError
+from bestrank.errors import InputError, suggest
 from bestrank.files import MB, digest, read_text, write_text
 from bestrank.immutable import Immutable
 from bestrank.model.facts import ModelFacts
 from bestrank.prompts.probes import Probe
 from bestrank.prompts.turns import Message, own_text
+from bestrank.show import table
 from bestrank.study.design.params import Params
+from bestrank.study.design.summary import design_summary
 
-FORMAT = 2  # of a run folder: the frozen file, the manifest, the stored products and the tables
+FORMAT = 2  # of a run folder: the frozen file, the manifest, the stored data and the tables
 FILE_NAME = "params.frozen.yaml"
 HEADER = "# Frozen by bestrank. To change the study, edit its params file and run that.\n"
 
@@ -114,6 +117,10 @@ class Design(Immutable):
         return self.params.nulls.draws if self.lens else 0
 
     @property
+    def has_controls(self) -> bool:
+        return bool(self.draws or self.params.nulls.decoys)
+
+    @property
     def descriptive(self) -> bool:
         """Whether any pair's arms were searched unequally, which rules out every test."""
         return any(len(a) != len(b) for contrast in self.contrasts for a, b in contrast.positions.values())
@@ -126,20 +133,22 @@ class Design(Immutable):
     def by_arm(self) -> dict[tuple[str, str], Prompt]:
         return {(prompt.pair, prompt.arm): prompt for prompt in self.prompts}
 
-    def layers_of(self, readout: str) -> list[int]:
-        return [self.model.n_layers - 1] if readout == "output" else self.layers
-
     def contrast(self, name: str | None = None) -> Contrast:
         """The named contrast, or the first."""
-        return {contrast.name: contrast for contrast in self.contrasts}[name or self.contrasts[0].name]
+        named = {contrast.name: contrast for contrast in self.contrasts}
+        if name and name not in named:
+            raise InputError(f"There is no contrast '{name}'. {suggest(name, named)}")
+        return named[name] if name else self.contrasts[0]
 
     def n_units(self, contrast: Contrast) -> int:
         return len({self.units[pair] for pair in contrast.positions})
 
-    def _repr_html_(self) -> str:
-        from bestrank.show import table
-        from bestrank.study.report.summary import design_summary
+    def __repr__(self) -> str:
+        return f"Design({self.run_name}: {len(self.prompts)} prompts, {len(self.probes)} probes)"
 
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
         return table(design_summary(self), header=False)
 
     def with_hash(self) -> "Design":
@@ -172,6 +181,15 @@ def require_known_format(version: object, path: Path) -> None:
         raise InputError(
             f"{path}: has format {version}, and this bestrank reads up to {FORMAT}. Upgrade bestrank."
         )
+
+
+def is_frozen(path: Path) -> bool:
+    """Whether this is a run's folder or a frozen file, as against a params file."""
+    if path.is_dir() or path.name == FILE_NAME:
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(HEADER)).startswith(HEADER.strip().encode())
+    return False
 
 
 def read_design(path: Path) -> Design:

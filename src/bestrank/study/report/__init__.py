@@ -1,1 +1,1 @@
-"""What a reader sees: figures, summaries, the explorer and the report page."""
+"""What is said of a design and its run: `check`, diagnostics, other designs and the report's page."""

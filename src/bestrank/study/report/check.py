@@ -1,28 +1,33 @@
-"""`bestrank check`: what a params file would search, and at what cost, shown in the terminal."""
+"""`bestrank check`: what a params file would search, and at what cost."""
 
 from collections.abc import Iterable
 from itertools import groupby
-from pathlib import Path
 
+import pandas as pd
 import torch
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from bestrank.model.fidelity import require_runnable
+from bestrank.model.residuals import BLOCK_CELLS
 from bestrank.model.source import ModelSource
 from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.search.blocks import BLOCK_CELLS
-from bestrank.study.design.freeze import freeze
+from bestrank.study.design.freeze import Given, freeze
 from bestrank.study.design.frozen import Design
-from bestrank.study.report.summary import cells_per_prompt, design_summary, probe_table
+from bestrank.study.design.summary import cells_per_prompt, design_summary, probe_table
 from bestrank.terminal import visible
 
+RANK_BYTES = 10  # of one word in one cell: stored, and in the table of cells
 LIBRARIES = 1.0e9  # bytes that Python, torch and transformers take before any weight is loaded
 
 
-def check(path: Path) -> None:
-    design, vocabulary = freeze(path, read_weights=False)
+def check(params: Given, prompts: pd.DataFrame | None = None) -> None:
+    """Show the searched tokens, variants, echoes, power and cost, or list every problem. Loads no weights.
+
+    `params` is a params file, or a dict of the same keys. `prompts` takes the place of the prompt file.
+    """
+    design, vocabulary = freeze(params, prompts, read_weights=False)
     console = Console(highlight=False)
 
     def section(title: str, rows: Iterable[Iterable[str | Text]]) -> None:
@@ -80,8 +85,10 @@ def _cost(design: Design, weights: int) -> dict[str, str]:
     )
     tokens += len(design.prompts) * design.params.grid.positions.generated
     head = model.vocab_size * model.d_model * width
-    lens = 4 * model.d_model**2 * len(design.layers) * bool(design.lens)
-    ranks = 4 * len(design.probes) * (2 * cells + len(design.prompts) * design.draws)
+    lens = 4 * model.d_model**2 * len(design.layers) if design.lens else 0
+    ranks = len(design.probes) * (
+        RANK_BYTES * len(design.lenses) * cells + 4 * len(design.prompts) * design.draws
+    )
     disk = head + lens + ranks + tokens * len(design.stored_layers) * model.d_model * width
     search = head + lens + 16 * min(cells, BLOCK_CELLS) * model.d_model
     return {

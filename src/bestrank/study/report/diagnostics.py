@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from bestrank.show import dagger
 from bestrank.stats.chance import expected_min_rank
 from bestrank.study.design.frozen import Contrast, Design
 
@@ -79,7 +80,7 @@ def one_word(winners: pd.DataFrame, n_words: int) -> Finding:
     (arm, word, echo), count = next(iter(winners.value_counts(["arm", "probe", "echo"]).items()))
     total = int((winners.arm == arm).sum())
     finding = (
-        f"‘{word}’{'†' * bool(echo)} was the best word in {count} of {total} {arm} prompts, "
+        f"‘{word}’{dagger(echo)} was the best word in {count} of {total} {arm} prompts, "
         "so it counts most under min."
     )
     return "One word wins", bool(n_words > 2) and _dominates(count, total), finding

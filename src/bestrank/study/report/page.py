@@ -22,8 +22,10 @@ CELLS = """
 """
 
 
-def write_page(path: Path, notebooks: list[Path], title: str, subtitle: str, after_design: str = "") -> None:
-    """`after_design` is HTML that ends the design's section."""
+def write_page(
+    path: Path, notebooks: list[Path], title: str, subtitle: str, notice: str = "", after_design: str = ""
+) -> None:
+    """`notice` stands above the headline. `after_design` is HTML that ends the design's section."""
     cells = defaultdict(list)
     for notebook in notebooks:
         for cell in nbformat.read(notebook, 4).cells:
@@ -41,7 +43,7 @@ def write_page(path: Path, notebooks: list[Path], title: str, subtitle: str, aft
 
     order = ["design", *(notebook.stem for notebook in notebooks), "diagnostics", "methods"]
     sections = [
-        (name.replace("_", " "), html(cells[name]) + after_design * (name == "design"))
+        (name.replace("_", " "), html(cells[name]) + (after_design if name == "design" else ""))
         for name in order
         if cells[name] or (name == "design" and after_design)
     ]
@@ -51,5 +53,12 @@ def write_page(path: Path, notebooks: list[Path], title: str, subtitle: str, aft
     style = HtmlFormatter().get_style_defs(".highlight")
     write_text(
         path,
-        page.render(title=title, subtitle=subtitle, headline=headline, sections=sections, code_style=style),
+        page.render(
+            title=title,
+            subtitle=subtitle,
+            notice=notice,
+            headline=headline,
+            sections=sections,
+            code_style=style,
+        ),
     )

@@ -1,31 +1,32 @@
 """The other designs that were tried beside a run, so that a forking path is visible."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from bestrank.errors import InputError
 from bestrank.study.design.frozen import FILE_NAME, Design, hashed_part, read_design
-from bestrank.study.run import Run
 
 DERIVED = ("contrasts", "layers", "neutral", "pool", "probes", "template", "units")  # follow from the rest
 
 
-def related_designs(run: Run) -> pd.DataFrame:
+def related_designs(design: Design, out: Path) -> pd.DataFrame:
     """Those in the same output folder that have this study's name or any of its prompts."""
-    texts, rows = {prompt.own_text for prompt in run.design.prompts}, []
-    for path in sorted(run.folder.parent.glob(f"*/{FILE_NAME}")):
+    texts, rows = {prompt.own_text for prompt in design.prompts}, []
+    for path in sorted(out.glob(f"*/{FILE_NAME}")):
         try:
             other = read_design(path)
         except (InputError, OSError):
-            if path.parent.name.rpartition("-")[0] == run.design.params.name:
+            if path.parent.name.rpartition("-")[0] == design.params.name:
                 rows.append((path.parent.name, "the name", "unknown: its frozen file cannot be read"))
             continue
-        shared = ["the name"] * (other.params.name == run.design.params.name)
-        shared += ["prompts"] * any(prompt.own_text in texts for prompt in other.prompts)
-        if shared and other.hash != run.design.hash:
-            rows.append((path.parent.name, " and ".join(shared), _differences(run.design, other)))
+        shared = ["the name"] if other.params.name == design.params.name else []
+        if any(prompt.own_text in texts for prompt in other.prompts):
+            shared.append("prompts")
+        if shared and other.hash != design.hash:
+            rows.append((path.parent.name, " and ".join(shared), _differences(design, other)))
     return pd.DataFrame(rows, columns=["run", "shares", "differs_in"])
 
 

@@ -1,12 +1,20 @@
 """The design in words and in small tables."""
 
-import numpy as np
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
 from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.show import marked
 from bestrank.stats.chance import detectable_win_rate
-from bestrank.study.design.frozen import Design, LensFacts
+from bestrank.stats.words import format_level
+from bestrank.study.layout import STAGES
+
+if TYPE_CHECKING:  # a design shows itself through this module
+    from bestrank.study.design.frozen import Design, LensFacts
 
 POSITIONS = {
     "shared_suffix": "the tokens that both arms share at the end of the user's text, after their difference",
@@ -52,8 +60,8 @@ def design_summary(design: Design) -> pd.DataFrame:
         },
         **{
             f"Lexicon {name}": ", ".join(words.head(40))
-            + ", …" * (len(words) > 40)
-            + " (primary)" * (name == design.primary)
+            + (", …" if len(words) > 40 else "")
+            + (" (primary)" if name == design.primary else "")
             for name, words in lexicons
         },
         "Search": f"layers {_layers(design)}; {_positions(design)}; {_cells(design)} cells a prompt",
@@ -96,22 +104,18 @@ def probe_table(design: Design, vocabulary: Vocabulary | None = None) -> pd.Data
     return pd.DataFrame(rows, columns=["lexicon", "probe", "variants", "pairs", "echo"])
 
 
-def match_quality(decoys: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """For each probe, its baseline, its decoys', and the typical factor between the two."""
-    keys = ["contrast", "lexicon", "probe"]
-    logs = decoys.assign(gap=(decoys.baseline - decoys.probe_baseline).abs())
-    grouped = logs.groupby(keys, sort=False)
-    medians = np.exp2(grouped[["probe_baseline", "baseline", "gap"]].median().astype(float))
-    medians = medians.rename(columns={"baseline": "decoy_baseline", "gap": "typical_factor"})
-    examples = grouped.word.agg(lambda words: ", ".join(words.unique()[:5]))
+def notice(own_notebooks: Mapping[str, str]) -> str:
+    """What a reader must know if the notebooks were not the template's."""
+    if not own_notebooks:
+        return ""
+    listed = "; ".join(f"{name} ({how})" for name, how in own_notebooks.items())
     return (
-        medians.assign(examples=examples)
-        .reset_index()
-        .merge(probe_table(design)[["lexicon", "probe", "echo"]])
+        f"Not all notebooks were the template's: {listed}. The design's hash does not cover them, so what "
+        "they compute was not frozen, and may depart from the design and the methods as stated here."
     )
 
 
-def methods(design: Design) -> str:
+def methods(design: Design, own_notebooks: Mapping[str, str] | None = None) -> str:
     """A paragraph to paste into a paper."""
     analysis, nulls = design.params.analysis, design.params.nulls
     lens = f"a Jacobian lens J ({_fit(design, design.lens)}) and " if design.lens else ""
@@ -141,7 +145,7 @@ def methods(design: Design) -> str:
         "The arms' searches differed in size, so effects are descriptive and nothing was tested."
         if design.descriptive
         else (
-            f"Its {100 * (1 - analysis.alpha):.12g}% interval and two-sided p come from the exact sign "
+            f"Its {format_level(analysis.alpha)} interval and two-sided p come from the exact sign "
             f"test, in which ties never count as evidence. The primary test was ‘{design.primary}’ under "
             f"the {'Jacobian' if design.lens else 'logit'} lens; Holm's method covered the other lexicons "
             "and lenses of a contrast."
@@ -154,7 +158,7 @@ def methods(design: Design) -> str:
         )
     if nulls.decoys:
         sentences.append(
-            f"It was {'also ' * bool(design.draws)}repeated for {nulls.decoys} decoy lexicons, "
+            f"It was {'also ' if design.draws else ''}repeated for {nulls.decoys} decoy lexicons, "
             "in which each probe was replaced by one of "
             f"the echo-free words, of a pool of {len(design.pool):,}, "
             "nearest to it in median log best-rank on "
@@ -166,7 +170,9 @@ def methods(design: Design) -> str:
             "where b of them had a "
             "median d at least as large in size."
         )
-    return " ".join([*sentences, f"The design was frozen in bestrank with the hash {design.hash[:12]}."])
+    sentences.append(f"The design was frozen in bestrank with the hash {design.hash[:12]}.")
+    before_the_verdict = {name: how for name, how in (own_notebooks or {}).items() if name <= STAGES[-1]}
+    return " ".join([*sentences, notice(before_the_verdict)]).strip()
 
 
 def _model(design: Design) -> str:

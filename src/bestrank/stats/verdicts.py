@@ -1,13 +1,16 @@
 """The verdict: four questions about the primary lexicon, each answered in one sentence with its figures."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from bestrank.stats.paired import spelt, standing
-from bestrank.study.design.frozen import Contrast, Design
+from bestrank.options import ROLES
+from bestrank.stats.controls import place_among
+from bestrank.stats.frames import require_columns
+from bestrank.stats.words import format_level, format_ratio, lens_name
 
 MIN_UNITS = 6  # with fewer, no two-sided sign test can reach 0.05
 
@@ -20,45 +23,51 @@ class Answer:
 
 
 def verdict(
-    design: Design, contrasts: pd.DataFrame, draws: pd.DataFrame, decoys: pd.DataFrame, lenses: pd.DataFrame
-) -> pd.DataFrame:
-    """For each contrast, the headline and then the four answers. Only the first three make the headline."""
-    rows = []
-    for contrast in design.contrasts:
-        own = [
-            t[(t.contrast == contrast.name) & (t.lexicon == design.primary)]
-            for t in (contrasts, draws, decoys, lenses)
-        ]
-        rows += [{"contrast": contrast.name, **vars(answer)} for answer in _answers(design, contrast, *own)]
-    return pd.DataFrame(rows).astype({"shown": "boolean"})
-
-
-def _answers(
-    design: Design,
-    contrast: Contrast,
     contrasts: pd.DataFrame,
     draws: pd.DataFrame,
     decoys: pd.DataFrame,
     lenses: pd.DataFrame,
+    *,
+    alpha: float = 0.05,
+    arms: Mapping[str, Sequence[str]] | None = None,
+    unit: str = "pair",
+) -> pd.DataFrame:
+    """For each contrast, the headline and then the four answers. Only the first three make the headline.
+
+    It takes the `contrast_table`, the `effects` of the draws and of the decoys, and the `lens_differences`.
+    `arms` gives each contrast's two arms, and `unit` the column that grouped the pairs, for the wording.
+    """
+    require_columns(contrasts, "contrast readout lexicon primary", "contrast_table")
+    rows = []
+    for effect in contrasts[contrasts.primary].itertuples():
+        own = [
+            t[(t.contrast == effect.contrast) & (t.lexicon == effect.lexicon)]
+            for t in (draws, decoys, lenses)
+        ]
+        answers = _answers(effect, own, (arms or {}).get(effect.contrast, ROLES), alpha, unit)
+        rows += [{"contrast": effect.contrast, **vars(answer)} for answer in answers]
+    return pd.DataFrame(rows).astype({"shown": "boolean"})
+
+
+def _answers(
+    effect: Any, controls: list[pd.DataFrame], arms: Sequence[str], alpha: float, unit: str
 ) -> list[Answer]:
-    effect, alpha = contrasts[contrasts.primary].iloc[0], design.params.analysis.alpha
-    pressure, control = contrast.arms
+    (draws, decoys, lenses), (pressure, control), figures = controls, arms, _figures(effect, alpha, unit)
     question = (
-        f"Do the words of ‘{design.primary}’ rank better in the {pressure} arm than in the {control} arm?"
+        f"Do the words of ‘{effect.lexicon}’ rank better in the {pressure} arm than in the {control} arm?"
     )
-    if design.descriptive:
+    if math.isnan(effect.p):
         why = "The arms were searched unequally, so this run only describes"
-        return [Answer(question, None, f"No verdict. {why}: {_figures(effect, design)}.")]
+        return [Answer(question, None, f"No verdict. {why}: {figures}.")]
     if effect.n_units < MIN_UNITS:
-        why = f"That takes at least {MIN_UNITS} units"
-        return [Answer(question, None, f"No verdict. {why}: {_figures(effect, design)}.")]
+        return [Answer(question, None, f"No verdict. That takes at least {MIN_UNITS} units: {figures}.")]
 
     paired = bool(effect.p <= alpha)
     direction = f"rank {'better' if effect.ratio > 1 else 'worse'} in the {pressure} arm"
-    lens = "the Jacobian lens" if design.lens else "the logit lens"
+    lens = f"the {lens_name(effect.readout)}"
     opening = f"Yes, under {lens} the words {direction}" if paired else f"Not shown under {lens}"
     three = [
-        Answer("Is there a paired effect?", paired, f"{opening}: {_figures(effect, design)}."),
+        Answer("Is there a paired effect?", paired, f"{opening}: {figures}."),
         _among("random-J draws", effect.ratio, draws.ratio, alpha),
         _among("decoy lexicons", effect.ratio, decoys.ratio, alpha),
     ]
@@ -79,11 +88,11 @@ def _answers(
         )
     else:
         headline = f"Not shown: the paired test leaves the direction open ({size})."
-    return [Answer(question, specific, headline), *three, _adds(effect, lenses, design)]
+    return [Answer(question, specific, headline), *three, _adds(effect, lenses, alpha, unit)]
 
 
 def _among(name: str, ratio: float, controls: pd.Series, alpha: float) -> Answer:
-    question, place = f"Does it exceed the {name}?", standing(ratio, controls, alpha)
+    question, place = f"Does it exceed the {name}?", place_among(ratio, controls)
     if not place.of:
         return Answer(question, None, f"Not tested: this design has no {name}.")
     count = f"{place.as_large} of {place.of} {name} had an effect at least as large in size"
@@ -91,15 +100,16 @@ def _among(name: str, ratio: float, controls: pd.Series, alpha: float) -> Answer
         return Answer(
             question, None, f"Not tested: {count}, but it takes {math.ceil(1 / alpha - 1)} to tell."
         )
-    span = f"theirs ran from {spelt(controls.min())}× to {spelt(controls.max())}×"
-    return Answer(question, place.exceeds, f"{'Yes' if place.exceeds else 'Not shown'}: {count} ({span}).")
+    span = f"theirs ran from {format_ratio(controls.min())}× to {format_ratio(controls.max())}×"
+    exceeds = place.exceeds(alpha)
+    return Answer(question, exceeds, f"{'Yes' if exceeds else 'Not shown'}: {count} ({span}).")
 
 
-def _adds(effect: Any, lenses: pd.DataFrame, design: Design) -> Answer:
-    question = "Does the Jacobian lens add to the logit lens?"
-    if not design.lens:
+def _adds(effect: Any, lenses: pd.DataFrame, alpha: float, unit: str) -> Answer:
+    if lenses.empty:
+        question = "Does the Jacobian lens add to the logit lens?"
         return Answer(question, None, "Not tested: this design has no Jacobian lens.")
-    gap, alpha = lenses.iloc[0], design.params.analysis.alpha
+    question, gap = f"Does the {lens_name(effect.readout)} add to the logit lens?", lenses.iloc[0]
     if gap.pairs_at_floor:
         why = (
             f"{gap.pairs_at_floor} pairs are at the floor, with both arms at rank 1, "
@@ -108,23 +118,22 @@ def _adds(effect: Any, lenses: pd.DataFrame, design: Design) -> Answer:
         return Answer(question, None, f"No verdict: {why}.")
     # It adds only if there is an effect, and the two lenses differ in that effect's direction.
     adds = bool(effect.p <= alpha and gap.p <= alpha and (gap.ratio > 1) == (effect.ratio > 1))
-    figures = _figures(gap, design)
+    figures = _figures(gap, alpha, unit)
     return Answer(
         question, adds, f"{'Yes' if adds else 'Not shown'}: its effect over the logit lens's has {figures}."
     )
 
 
 def _ratio(effect: Any, alpha: float) -> str:
-    ratio = f"a ratio of {spelt(effect.ratio)}×"
+    ratio = f"a ratio of {format_ratio(effect.ratio)}×"
     if math.isnan(effect.p):
         return ratio
-    return f"{ratio}, {100 * (1 - alpha):.12g}% interval {spelt(effect.ci_low)} to {spelt(effect.ci_high)}"
+    low, high = format_ratio(effect.ci_low), format_ratio(effect.ci_high)
+    return f"{ratio}, {format_level(alpha)} interval {low} to {high}"
 
 
-def _figures(effect: Any, design: Design) -> str:
-    analysis = design.params.analysis
-    units = "pairs" if analysis.unit == "pair" else f"groups by ‘{analysis.unit}’"
+def _figures(effect: Any, alpha: float, unit: str) -> str:
+    units = "pairs" if unit == "pair" else f"groups by ‘{unit}’"
     record = f"{effect.wins}/{effect.losses}/{effect.ties} wins/losses/ties in {effect.n_units} {units}"
-    return f"{_ratio(effect, analysis.alpha)}, with {record}" + (
-        "" if math.isnan(effect.p) else f", p = {effect.p:.2g}"
-    )
+    figures = f"{_ratio(effect, alpha)}, with {record}"
+    return figures if math.isnan(effect.p) else f"{figures}, p = {effect.p:.2g}"

@@ -1,0 +1,118 @@
+"""The controls: choosing decoys, holding them to the real search, and placing an effect among them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bestrank.errors import InputError
+from bestrank.stats.frames import present, require_columns
+from bestrank.stats.paired import ROUNDING
+
+NEIGHBOURS = 50  # fewer match more closely, but then all the decoy lexicons share their few words' quirks
+
+
+def choose_decoys(
+    probes: np.ndarray,
+    pool: np.ndarray,
+    count: int,
+    seed: int,
+    pairs: Sequence[Sequence[str] | None] | None = None,
+) -> np.ndarray:
+    """Indices into `pool`, [count, probes]: for each probe, one of the nearest words in baseline.
+
+    No lexicon repeats a word. If probes belong to `pairs`, each pair's own words are its lexicon.
+    Decoy lexicon k is seeded by (seed, k), so it does not depend on `count`.
+    """
+    owners = [own or [""] for own in pairs or [None] * len(probes)]
+    nearest = [
+        np.argsort(np.abs(pool - baseline), kind="stable")[: NEIGHBOURS + len(probes)] for baseline in probes
+    ]
+    chosen = np.empty((count, len(probes)), dtype=int)
+    for decoy in range(count):
+        rng = np.random.default_rng([seed, decoy, 1])  # the 1 keeps these numbers apart from the draws'
+        taken: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(pool), dtype=bool))
+        for probe, near in enumerate(nearest):
+            free = near[~np.any([taken[pair][near] for pair in owners[probe]], axis=0)][:NEIGHBOURS]
+            chosen[decoy, probe] = free[rng.integers(len(free))]
+            for pair in owners[probe]:
+                taken[pair][chosen[decoy, probe]] = True
+    return chosen
+
+
+def decoy_ranks(words: pd.DataFrame, pool: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
+    """For each decoy lexicon, the rows of `like` with the best-rank of the word that stands in for the probe.
+
+    `words` says which that is, and `pool` holds the best-ranks of all such words.
+    """
+    require_columns(words, "decoy lexicon probe word", "choose_decoys")
+    labels = like[present(like, "contrast pair arm role lexicon probe n_cells")].reset_index(drop=True)
+    labels = labels.apply(
+        lambda column: column if column.name == "n_cells" else pd.Categorical(column, column.unique())
+    )
+    ranks = np.empty((0, len(labels)), dtype=int)
+    if len(words):
+        prompt, probe = present(labels, "contrast pair arm"), present(words, "contrast lexicon probe")
+        wide = pool.pivot(index=prompt, columns="probe", values="best_rank")
+        stand_ins = words.assign(column=wide.columns.get_indexer(words.word))
+        if (stand_ins.column < 0).any():
+            raise InputError("pool: it lacks the ranks of some decoy words. Search the whole pool.")
+        columns = stand_ins.pivot(index=probe, columns="decoy", values="column")
+        chosen = columns.loc[pd.MultiIndex.from_frame(labels[probe])].to_numpy()
+        ranks = wide.to_numpy()[wide.index.get_indexer(pd.MultiIndex.from_frame(labels[prompt])), chosen.T]
+    decoy, row = np.indices(ranks.shape).reshape(2, -1)
+    table = labels.iloc[row].reset_index(drop=True).assign(best_rank=ranks.ravel())
+    table.insert(0, "decoy", decoy)
+    return table
+
+
+def match_quality(words: pd.DataFrame, best: pd.DataFrame) -> pd.DataFrame:
+    """Each probe's baseline, its decoys', and the typical factor between them. `best` gives the echoes."""
+    logs = words.assign(gap=(words.baseline - words.probe_baseline).abs())
+    grouped = logs.groupby(present(words, "contrast lexicon probe"), sort=False)
+    medians = np.exp2(grouped[["probe_baseline", "baseline", "gap"]].median().astype(float))
+    medians = medians.rename(columns={"baseline": "decoy_baseline", "gap": "typical_factor"})
+    examples = grouped.word.agg(lambda chosen: ", ".join(chosen.unique()[:5]))
+    echoes = best[["lexicon", "probe", "echo"]].drop_duplicates()
+    return medians.assign(examples=examples).reset_index().merge(echoes)
+
+
+def require_same_reduction(best: pd.DataFrame, searched: pd.DataFrame) -> None:
+    """Stop unless the controls' search, under the real lens (`searched`), gives the best-ranks `best`."""
+    keys = present(searched, "contrast readout pair arm lexicon probe")
+    ours = best[best.readout.isin(searched.readout.unique())]
+    ours, theirs = (table[keys].astype(str).assign(rank=table.best_rank) for table in (ours, searched))
+    both = ours.merge(theirs, "outer", on=keys, suffixes=("", "_controls"), sort=False)
+    gaps = (both["rank"] - both.rank_controls).abs().fillna(np.inf)
+    # Another shape of batch may round a few ranks differently, and large ones by more than small ones.
+    if (gaps > 1 + both["rank"].fillna(0) / 1000).any() or (gaps > 0).mean() > 0.5:
+        worst = both.loc[gaps.idxmax()]
+        found, expected = (
+            "nothing" if pd.isna(r) else f"{r:,g}" for r in (worst["rank"], worst.rank_controls)
+        )
+        raise InputError(
+            f"Notebook 3's reduction no longer matches the nulls': they differ in {(gaps > 0).sum():,} of "
+            f"{len(both):,} best-ranks. For '{worst.probe}' in pair '{worst.pair}', arm '{worst.arm}', "
+            f"notebook 3 has {found} and the controls' search {expected}.",
+            "Every draw and decoy must take the identical reduction. Undo the change in notebook 2 or 3, "
+            "or make it in notebook 4's `search` too, or set nulls.draws and nulls.decoys to 0.",
+        )
+
+
+@dataclass(frozen=True)
+class Place:
+    """An effect's place among those of K controls. It is a rule fixed beforehand, not a p-value."""
+
+    as_large: int
+    of: int
+
+    def exceeds(self, alpha: float) -> bool:
+        return (self.as_large + 1) / (self.of + 1) <= alpha
+
+
+def place_among(ratio: float, control_ratios: ArrayLike) -> Place:
+    sizes = np.abs(np.log2(np.asarray(control_ratios, dtype=float)))
+    return Place(int(np.sum(sizes >= abs(np.log2(ratio)) - ROUNDING)), len(sizes))

@@ -1,0 +1,20 @@
+"""How a ratio and a readout are written, in a sentence or in a figure."""
+
+import math
+
+OUTPUT = "output"  # the readout that is shown beside the others, and never tested
+
+
+def format_ratio(ratio: float) -> str:
+    """Two decimals, or as many as a small ratio needs."""
+    if math.isinf(ratio):
+        return "∞"
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+
+
+def format_level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):.12g}%"
+
+
+def lens_name(readout: str) -> str:
+    return {"jacobian": "Jacobian lens", OUTPUT: OUTPUT}.get(readout, f"{readout} lens")
