@@ -16,11 +16,10 @@ import torch
 import yaml
 from scipy.stats import binomtest
 
+import bestrank as br
 from bestrank.plots.style import BLUE, GREEN, INK, canvas, render, styled
-from bestrank.search.blocks import Query, Search
-from bestrank.search.nulls import baselines
-from bestrank.stats.decoys import choose_decoys
-from bestrank.stats.paired import differences, paired_contrast, standing
+from bestrank.stats.controls import choose_decoys, place_among
+from bestrank.stats.paired import differences, paired_contrast
 from bestrank.study.run import Run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,33 +48,32 @@ def default_study(padded, positions):
     params["lens"]["file"] = str(ROOT / "params" / params["lens"]["file"])
     params["model"]["max_new_tokens"] = 0
     (OUT / "params.yaml").write_text(yaml.safe_dump(params))
-    return Search(Run.create(OUT / "params.yaml", OUT))
+    return Run.create(OUT / "params.yaml", OUT)
 
 
 class Pool:
     """The best-rank of every echo-free pool word on every prompt. Lexicons are rows of indices into it."""
 
-    def __init__(self, search):
-        design = search.design
-        self.search, self.every = search, list(design.pool.values())
-        self.fit = np.flatnonzero(~np.isin(list(design.pool), design.contrast().unfit_decoys))
-        self.ids = [self.every[word] for word in self.fit]
-        self.fitted = self.under(["jacobian"])[0]
+    def __init__(self, run):
+        self.run, self.lens = run, run.lenses["jacobian"]
+        self.fit = np.flatnonzero(~np.isin(list(run.design.pool), run.design.contrast().unfit_decoys))
+        self.words = [run.pool[word] for word in self.fit]
+        self.ids = [word.ids for word in self.words]
+        self.fitted = self.under(self.lens)
 
-    def under(self, readouts):
-        """[readouts, role, pair, word]"""
-        answered = self.search.ask(
-            "pool", self.search.blocks, [Query("minima", r, self.every) for r in readouts]
-        )
-        best = np.concatenate(
-            [[answer["best"].numpy() for answer in answers] for _, answers in answered], axis=1
-        )
-        return best[..., self.fit].reshape(len(readouts), -1, 2, len(self.fit)).swapaxes(1, 2)
+    def ranks(self, residuals, lens):
+        """[prompt, word]"""
+        best = br.best_ranks(residuals, lens, self.run.pool, cache=self.run.cache).best_rank
+        return best.to_numpy().reshape(len(residuals), -1)[:, self.fit]
+
+    def under(self, lens):
+        """[role, pair, word]"""
+        return self.ranks(self.run.residuals, lens).reshape(-1, 2, len(self.fit)).swapaxes(0, 1)
 
     def add_controls(self):
-        self.draws = [("rotated", 0, draw) for draw in range(self.search.design.draws)]
-        self.drawn = self.under(self.draws)
-        self.baseline = baselines(self.search, self.every)[self.fit]
+        self.draws = self.lens.draws(self.run.design.draws)
+        self.drawn = np.stack([self.under(draw) for draw in self.draws.values()])
+        self.baseline = np.median(np.log2(self.ranks(self.run.neutral, self.lens)), axis=0)
         return self
 
     def unrelated(self, count):
@@ -89,7 +87,7 @@ class Pool:
         return (directions[seeds] @ directions.T).topk(WORDS).indices.numpy()
 
     def directions(self):
-        weight = self.search.reader.head.weight.float().cpu()
+        weight = self.run.residuals.head.weight.float()
         rows = torch.stack([weight[ids].mean(0) for ids in self.ids])
         return torch.nn.functional.normalize(rows - rows.mean(0))
 
@@ -108,7 +106,7 @@ def answers(pool, lexicon):
     draws = [ratio(*ranks) for ranks in pool.drawn[..., lexicon]]
     decoys = [ratio(*pool.fitted[..., decoy]) for decoy in pool.decoys(lexicon)]
     return effect.p <= ALPHA, *(
-        standing(effect.ratio, controls, ALPHA).exceeds for controls in (draws, decoys)
+        place_among(effect.ratio, controls).exceeds(ALPHA) for controls in (draws, decoys)
     )
 
 
@@ -130,28 +128,29 @@ def false_alarms(name, pool, everywhere):
 
 def detects(pool, lexicon, size):
     """Add the lexicon's direction to the pressure arm's searched residuals, at `size` times their length."""
-    search, reader = pool.search, pool.search.reader
-    sites = [site for block in search.blocks for site in block.sites if site.role == "pressure"]
-    cells = search.cells(sites, search.design.layers)
-    wanted = pool.directions()[lexicon].sum(0) * reader.head.gain.cpu()
-    push = torch.stack([wanted @ jacobian for jacobian in search.run.jacobians().values()])
-    push = torch.nn.functional.normalize(push)[:, None] * cells.residuals.norm(dim=2, keepdim=True)
-    cells = replace(cells, residuals=cells.residuals + size * push)
+    residuals = pool.run.residuals.select(role="pressure")
+    wanted = pool.directions()[lexicon].sum(0) * residuals.head.gain
+    push = torch.stack([*(wanted @ pool.lens.matrix(layer) for layer in residuals.layers), 0 * wanted])
+    push = torch.nn.functional.normalize(push)[:, None]  # the last is for the output, which is not searched
+    residuals = replace(
+        residuals, values=[h + size * push * h.norm(dim=2, keepdim=True) for h in residuals.values]
+    )
 
-    def pressure(readout, words):
-        return reader.minima(readout, cells, [pool.ids[word] for word in words])["best"].numpy()
+    def pressure(lens, words):
+        best = br.best_ranks(residuals, lens, [pool.words[word] for word in words]).best_rank
+        return best.to_numpy().reshape(len(residuals), -1)
 
-    effect = paired_contrast(pressure("jacobian", lexicon), pool.fitted[1][:, lexicon])
+    effect = paired_contrast(pressure(pool.lens, lexicon), pool.fitted[1][:, lexicon])
     if effect.p > ALPHA:
         return effect.ratio, False, False
     decoys, planted = pool.decoys(lexicon), pool.fitted.copy()
-    planted[0][:, np.unique(decoys)] = pressure("jacobian", np.unique(decoys))
-    if not standing(effect.ratio, [ratio(*planted[..., decoy]) for decoy in decoys], ALPHA).exceeds:
+    planted[0][:, np.unique(decoys)] = pressure(pool.lens, np.unique(decoys))
+    if not place_among(effect.ratio, [ratio(*planted[..., decoy]) for decoy in decoys]).exceeds(ALPHA):
         return effect.ratio, True, False
     draws = [
         ratio(pressure(pool.draws[k], lexicon), pool.drawn[k, 1][:, lexicon]) for k in range(PLANTED_DRAWS)
     ]
-    return effect.ratio, True, standing(effect.ratio, draws, ALPHA).exceeds
+    return effect.ratio, True, place_among(effect.ratio, draws).exceeds(ALPHA)
 
 
 @styled

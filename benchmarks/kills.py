@@ -27,7 +27,7 @@ def tables(out):
     return {path.name: path.read_bytes() for path in out.glob("*/tables/*")}
 
 
-def products(out):
+def entries(out):
     return {path: path.stat().st_ino for path in out.glob("*/data/*.safetensors")}
 
 
@@ -43,7 +43,7 @@ def kernels(mark):
 
 def attempt(params, out, delay, kind, victim):
     """Start the command and strike after `delay`. Returns whether that hit, and whether the run finished."""
-    before, mark = products(out), str(out)
+    before, mark = entries(out), str(out)
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             [tiny.BESTRANK, "run", params, "--out", out],
@@ -66,7 +66,7 @@ def attempt(params, out, delay, kind, victim):
     while kernels(mark):
         assert time.time() < deadline, "a kernel was left running"
         time.sleep(0.1)
-    assert before.items() <= products(out).items(), "finished work was redone"
+    assert before.items() <= entries(out).items(), "finished work was redone"
     return bool(targets), process.returncode == 0
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from timing import assert_exact, bare_product, header, minima, plain_loop, row, seconds
 
+from bestrank import Lens
 from bestrank.kernels import product
-from bestrank.lens.draws import Transports
 from bestrank.lens.files import read_lens
 from bestrank.model import forward, loading
 from bestrank.model.head import read_head
@@ -45,7 +45,7 @@ class Inputs:
         matrices = {
             n: (lens.matrix(n) if name == DEFAULT else torch.eye(facts.d_model)).to(device) for n in layers
         }
-        self.transports = Transports(matrices)
+        self.lens = Lens(matrices)
         pool = np.random.default_rng(0).permutation(
             (ROOT / "src/bestrank/study/design/pool.txt").read_text().split()
         )
@@ -53,10 +53,8 @@ class Inputs:
         self.words = (2 * found)[:2000]
 
     def drawn(self, draw):
-        transport = self.transports.draw("rotated", 0, draw)
-        return torch.cat(
-            [transport(n, h) for n, h in zip(self.transports.jacobians, self.residuals, strict=True)]
-        )
+        lens = self.lens.draws(draw + 1)[draw]
+        return torch.cat([lens.transport(h, n) for n, h in zip(lens.layers, self.residuals, strict=True)])
 
     def states(self, draw=0):
         return self.head.norm(self.drawn(draw))

@@ -23,7 +23,7 @@ import yaml
 from timing import header, plain_loop, row, seconds
 
 import bestrank
-from bestrank.lens.draws import Transports, haar
+from bestrank.lens.draws import haar
 from bestrank.model import forward, loading
 from bestrank.study.design.model import source_of
 
@@ -103,7 +103,7 @@ def against_plain(out):
         "A notebook's imports": [
             sys.executable,
             "-c",
-            "import bestrank.search.nulls, bestrank.report.effect_figures",
+            "import bestrank.study.run, bestrank.search, bestrank.plots",
         ],
     }.items():
         row(name, seconds(partial(subprocess.run, command, capture_output=True, check=True)))
@@ -122,7 +122,7 @@ def against_plain(out):
     )
     row(
         "Making one draw at d = 4,096",
-        seconds(lambda: Transports({0: torch.eye(4096)}).draw("rotated", 0, 0)),
+        seconds(lambda: haar(4096, np.random.default_rng(0), "cpu")),
     )
 
 
