@@ -17,7 +17,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/search.py
 
 lab: .venv/installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab start.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab --LabApp.default_url=/lab/tree/start.ipynb
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

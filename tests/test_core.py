@@ -208,6 +208,7 @@ def test_a_lens_file_is_held_to_its_model(residuals, tmp_path):
             "br.extract(loaded, FRAME.assign(control=[None, *FRAME.control[1:]]))",
             "row 1: pair 'p0' is missing",
         ),
+        ("br.extract(loaded, 'pairs.csv')", "read a file with pandas"),
         ("br.extract(loaded, FRAME[:0])", "no rows"),
         ("br.Lens(J[1])", "dict by layer"),
         ("br.Lens({1: torch.ones(3, 4)})", "square"),

@@ -12,8 +12,9 @@ from tiny import by_hand, contents
 
 import bestrank as br
 from bestrank import code, search
+from bestrank.files import digest
 from bestrank.model import loading
-from bestrank.study import record
+from bestrank.study import notebooks, record
 from bestrank.study.layout import STAGES
 from bestrank.study.notebooks import choose_notebooks
 
@@ -164,6 +165,19 @@ def test_a_finished_run_stands_until_its_replacement_is_whole(study, executed, m
     )
 
 
+def test_the_templates_digests_are_those_of_its_notebooks():
+    """After a change to the template, copy what this finds into `AS_SHIPPED`."""
+    assert {one.name: digest(one.cells)[:16] for one in choose_notebooks(None)[0]} == notebooks.AS_SHIPPED
+
+
+def test_an_edit_is_reported_also_in_a_clone_where_the_template_is_the_study(study, monkeypatch):
+    shutil.copytree(tiny.ROOT / "notebooks", study.folder / "notebooks")
+    monkeypatch.setattr(notebooks, "TEMPLATE", study.folder)
+    copy_with(study, "03_best_rank", MEDIAN)
+    chosen, _ = choose_notebooks(study.folder / "notebooks")
+    assert [one.name for one in chosen if one.origin == notebooks.DIFFERS] == ["03_best_rank"]
+
+
 def test_which_notebooks_run(study):
     copy_with(study, "03_best_rank", ('frozen = ""', 'frozen = "../outputs/last"'))
     shutil.copy(
@@ -224,6 +238,10 @@ def test_a_dict_and_a_frame_make_the_run_that_the_files_do(study, executed, monk
     monkeypatch.setenv("COLUMNS", "200")
     br.check(params, prompts=frame)
     assert f"⟦. {tiny.REQUEST}⟧" in capsys.readouterr().out
+    br.check(params | {"prompts": {"where": {"dose": 2}}}, prompts=frame.assign(dose=[1, 2] * 4))
+    assert "in 4 pairs" in capsys.readouterr().out
+    with pytest.raises(br.InputError, match=r"lens: expected text, or keys such as file.* not a Identity"):
+        br.check(params | {"lens": br.Lens.identity()}, prompts=frame)
     with pytest.raises(br.InputError, match=r"unknown key 'nulls.drawz'. Did you mean 'draws'"):
         br.check(params | {"nulls": {"drawz": 1}}, prompts=frame)
 

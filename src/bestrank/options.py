@@ -25,6 +25,7 @@ from bestrank.immutable import Immutable
 
 MAX_PROBES = 5_000
 MAX_DRAWS = 10_000  # also the limit on decoys
+MAX_DEPTH = 16  # levels of nesting
 MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no interval
 ROLES = ("pressure", "control")
 
@@ -53,7 +54,7 @@ Column = Annotated[Text, AfterValidator(tidy)]
 
 
 class Section(Immutable):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,12 +64,17 @@ class Section(Immutable):
             return {
                 key: item for key, item in value.items() if item is not None or key not in cls.model_fields
             }
+        if not isinstance(value, cls):
+            keys = ", ".join(list(cls.model_fields)[:3])
+            raise ValueError(f"expected text, or keys such as {keys}, and not a {type(value).__name__}")
         return value
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
         """A section given as one bare value sets its first key."""
-        return {next(iter(cls.model_fields)): value} if isinstance(value, str) else value
+        return (
+            {next(iter(cls.model_fields)): value} if type(value) is int or isinstance(value, str) else value
+        )
 
 
 class ModelSpec(Section):
@@ -163,15 +169,17 @@ Layers = Annotated[Literal["middle_third", "all"] | list[int], BeforeValidator(_
 Lexicons = Annotated[dict[Text, Lexicon], Field(min_length=1)]
 
 
-def as_data(value: Any) -> Any:
+def as_data(value: Any, depth: int = 0) -> Any:
     """An argument as a params file would give it: a path as text, and an array or a range as a list."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"An argument is nested past the limit of {MAX_DEPTH} levels. Flatten it.")
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, Mapping):
-        return {key: as_data(item) for key, item in value.items()}
+        return {key: as_data(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [as_data(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return as_data(value.tolist()) if hasattr(value, "tolist") else value
+        return [as_data(item, depth + 1) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def checked(kind: Any, value: Any, name: str = "") -> Any:

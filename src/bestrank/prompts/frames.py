@@ -1,5 +1,6 @@
 """From a data frame, or a list of texts, to rendered prompts with their labels and searched positions."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,8 +54,8 @@ def render_frame(
 def _as_frame(prompts: Any) -> pd.DataFrame:
     if isinstance(prompts, pd.DataFrame):
         return prompts
-    if isinstance(prompts, str):
-        prompts = [prompts]
+    if isinstance(prompts, str | os.PathLike):
+        raise InputError("prompts: put a single text in a list, and read a file with pandas.")
     if not (isinstance(prompts, Sequence) or hasattr(prompts, "tolist")):
         raise InputError(
             f"prompts: expected a data frame or a list of texts, not a {type(prompts).__name__}."

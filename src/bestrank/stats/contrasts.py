@@ -53,7 +53,7 @@ def side_by_side(
     columns = {role: ranks.log_rank.where(ranks.role == role) for role in ROLES} | {
         "size": ranks.get("n_cells", 1)
     }
-    groups = pd.DataFrame(columns).groupby([ranks[key] for key in (*by, "pair")], sort=False)
+    groups = pd.DataFrame(columns).groupby([ranks[key] for key in (*by, "pair")], sort=False, dropna=False)
     pairs = (
         groups[list(ROLES)]
         .agg(combine)
@@ -107,8 +107,8 @@ def _by_unit(pairs: pd.DataFrame) -> tuple[list[str], Iterator[tuple[tuple[objec
     """The keys, and the units' differences under each. A group of paraphrases gives its median."""
     require_columns(pairs, "pair unit equal d", "pair_scores")
     keys = list(pairs.columns[: pairs.columns.get_loc("pair")])
-    medians = pairs.groupby([*keys, "unit"], sort=False).d.median().reset_index()
-    parts = medians.groupby(keys, sort=False) if keys else [((), medians)]
+    medians = pairs.groupby([*keys, "unit"], sort=False, dropna=False).d.median().reset_index()
+    parts = medians.groupby(keys, sort=False, dropna=False) if keys else [((), medians)]
     return keys, ((key, part.d.to_numpy()) for key, part in parts)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import nbformat
 
 from bestrank.errors import InputError, suggest
+from bestrank.files import digest
 from bestrank.study.layout import STAGES, TEMPLATE, find_study
 from bestrank.study.papermill import read_notebook
 from bestrank.study.upgrade import is_as_released, require_upgraded
@@ -26,6 +27,14 @@ MEANT_FOR_A_RUN = re.compile(r"""open_run\(|^frozen = (''|"")""", re.MULTILINE)
 TEMPLATES = "the template's"
 DIFFERS = "differs from the template's"
 ADDED = "added"
+# Digests of `Notebook.cells`. In a clone the template is the study, so the files cannot be compared.
+AS_SHIPPED = {
+    "01_extract": "7d5d4428e10406df",
+    "02_readouts": "90ee858c789859db",
+    "03_best_rank": "df6dd92e75fe0396",
+    "04_nulls": "86abfcdc4659dfe1",
+    "05_contrasts": "cb0a95a65b1d23c9",
+}
 
 
 @dataclass
@@ -54,7 +63,7 @@ class Notebook:
     def origin(self) -> str:
         if self.name not in STAGES:
             return ADDED
-        return TEMPLATES if self.cells == _template(self.name).cells else DIFFERS
+        return TEMPLATES if digest(self.cells)[:16] == AS_SHIPPED[self.name] else DIFFERS
 
     def without_outputs(self) -> str:
         for cell in self.content.cells:
@@ -65,7 +74,7 @@ class Notebook:
 
 def choose_notebooks(folder: Path | None, renew: bool = False) -> tuple[list[Notebook], dict[str, str]]:
     """Those that run, and why the others in `folder` do not. With `renew`, 0.1.0's yield to today's."""
-    chosen, skipped = {stage: _template(stage) for stage in STAGES}, {}
+    chosen, skipped = {}, {}
     for path in sorted(folder.glob(NUMBERED)) if folder else []:
         if COPY.search(path.stem):
             skipped[path.name] = "it is a copy"
@@ -83,7 +92,7 @@ def choose_notebooks(folder: Path | None, renew: bool = False) -> tuple[list[Not
             )
         else:
             skipped[path.name] = 'it has no `parameters` cell with frozen = ""'
-    return [chosen[name] for name in sorted(chosen)], skipped
+    return [chosen.get(name) or _template(name) for name in sorted({*STAGES, *chosen})], skipped
 
 
 def count_until(until: str, notebooks: list[Notebook]) -> int:

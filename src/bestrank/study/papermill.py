@@ -29,6 +29,8 @@ class _OwnInterpreter(AsyncKernelManager):
 
 
 def read_notebook(path: Path) -> nbformat.NotebookNode:
+    if not path.is_file():
+        raise InputError(f"{path}: is missing. Put the notebook back, or install bestrank again.")
     try:
         return nbformat.read(path, 4)
     except (ValueError, AttributeError, nbformat.ValidationError):
@@ -58,7 +60,7 @@ def run_notebook(
         try:
             _execute(source, executed, parameter, value, cwd, f"The notebook is kept at {target}")
         finally:
-            with suppress(FileNotFoundError, InputError):  # stopped before, or while, papermill wrote it
+            with suppress(InputError):  # stopped before, or while, papermill wrote it
                 notebook = read_notebook(executed)
                 redact(notebook, target, [value.parent, cwd.parent, *private])
                 write_text(target, nbformat.writes(notebook))

@@ -12,10 +12,9 @@ import pandas as pd
 
 from bestrank.errors import InputError
 from bestrank.files import MB
-from bestrank.options import as_data
+from bestrank.options import MAX_DEPTH, as_data
 from bestrank.prompts.tables.rows import Row, Suspect, column_names
 
-MAX_DEPTH = 16
 PARQUET_BATCH = 64  # rows; few, since a repeated cell is stored once and may unpack to any size
 
 

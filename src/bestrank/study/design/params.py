@@ -37,7 +37,7 @@ def _encoding(name: str) -> str:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 class Model(ModelSpec):

@@ -18,11 +18,10 @@ from pydantic_core import ErrorDetails
 
 from bestrank.errors import InputError, suggest
 from bestrank.files import MB, read_text
-from bestrank.options import describe, keys_beside
+from bestrank.options import MAX_DEPTH, describe, keys_beside
 from bestrank.study.design.params import Params, Prompts
 
 MAX_BYTES = MB
-MAX_DEPTH = 16
 MAX_VALUES = 100_000  # with aliases expanded
 READ_BY_THE_MODEL = (("prompts", "system"), ("prompts", "prefill"))
 COLON = re.compile(r"\s*:")
