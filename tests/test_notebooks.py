@@ -53,7 +53,7 @@ def test_a_changed_reduction_reaches_the_verdict_where_there_are_no_controls(stu
     ratio = after.contrasts.ratio[0]
     assert ratio == pytest.approx(median_ratio(after)) != before.contrasts.ratio[0]
     assert f"{ratio:.2f}×" in after.verdict.answer[0]
-    assert "03_best_rank (differs from the template" in after.report.read_text().split('id="headline"')[0]
+    assert "03_best_rank differs from the template" in after.report.read_text().split('id="headline"')[0]
     assert "was not frozen" in br.open_run(after).methods() and "03_best_rank" in repr(after)
 
 
@@ -217,7 +217,7 @@ def test_params_in_a_subfolder_take_the_studys_notebooks_and_outputs(
     path = study.params(**changes).rename(study.dir / "exp/a.yaml")
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
     assert br.run(path, until="first").folder.parent == study.out and executed == ["00_first"]
-    assert "00_first      added" in capsys.readouterr().err
+    assert "00_first      is not in the template" in capsys.readouterr().err
 
     monkeypatch.chdir(study.folder / "notebooks")
     assert {br.open_run(name).folder for name in ("params/exp/a.yaml", "../params/exp/a.yaml")} == set(

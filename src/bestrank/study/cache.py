@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from bestrank.code import code_digest
 from bestrank.lens.lens import Draw, Identity, Lens, Output
 from bestrank.model.head import Head
-from bestrank.search import Block, Job, Reading, compute
+from bestrank.search import Job, compute
+from bestrank.search_plan import Block, Reading
 from bestrank.study.held import unload
 from bestrank.study.scheduler import open_workers
 from bestrank.study.store import ABOVE_THE_CORE, Store, Tensors, checksum, entry_name

@@ -28,7 +28,7 @@ from bestrank.study.store import ABOVE_THE_CORE, Store, entry_name
 from bestrank.terminal import note, progress
 
 LABELS = ["contrast", "pair", "arm", "role"]
-AFTER_EXTRACTION = ("lens/", "lexicons.py", "ranks.py", "search.py", "prompts/")  # the ids are in each name
+AFTER_EXTRACTION = ("lens/", "lexicons.py", "ranks.py", "search", "prompts/")  # the ids are in each name
 
 Key = tuple[str, str]  # pair, arm
 
@@ -111,17 +111,20 @@ class Extraction:
         return found
 
     def _name(self, kind: str, *inputs: object) -> str:
-        return self.store.present_or_kept(entry_name(kind, *inputs, code=self._code), lambda: self._has_model)
+        return self.store.present_or_kept(
+            entry_name(kind, *inputs, code=self._code), lambda: self._can_extract
+        )
 
     @cached_property
-    def _has_model(self) -> bool:
+    def _can_extract(self) -> bool:
         """Asked only where other code has stored what we need."""
         facts = self.design.model
         is_here = ModelSource(self.design.params.model, facts.location, facts.commit).is_cached
-        if is_here or (facts.commit and os.environ.get(SCHEDULER)):  # workers fetch it from the Hub
+        is_reached = is_here or (facts.commit and os.environ.get(SCHEDULER))  # workers fetch it from the Hub
+        if is_reached and Path(self.design.notes.source).exists():
             with suppress(InputError):
                 return bool(source_of(self.design))
-        note("  Keeping residuals that other code made, since the model is not on this machine")
+        note("  Keeping residuals that other code made, since the run has moved or its model is not here")
         return False
 
     def _store(self, label: str, jobs: dict[str, held.Job]) -> None:

@@ -26,13 +26,13 @@ FROZEN = re.compile(
 MEANT_FOR_A_RUN = re.compile(r"""open_run\(|^frozen = (''|"")""", re.MULTILINE)
 TEMPLATES = "the template's"
 DIFFERS = "differs from the template's"
-ADDED = "added"
+ADDED = "is not in the template"
 # Digests of `Notebook.cells`. In a clone the template is the study, so the files cannot be compared.
 AS_SHIPPED = {
-    "01_extract": "7d5d4428e10406df",
+    "01_extract": "8d7e813bb92ad596",
     "02_readouts": "90ee858c789859db",
     "03_best_rank": "df6dd92e75fe0396",
-    "04_nulls": "86abfcdc4659dfe1",
+    "04_nulls": "6538521dc0876562",
     "05_contrasts": "cb0a95a65b1d23c9",
 }
 

@@ -108,10 +108,10 @@ def notice(own_notebooks: Mapping[str, str]) -> str:
     """What a reader must know if the notebooks were not the template's."""
     if not own_notebooks:
         return ""
-    listed = "; ".join(f"{name} ({how})" for name, how in own_notebooks.items())
+    listed = " ".join(f"Notebook {name} {how}." for name, how in own_notebooks.items())
     return (
-        f"Not all notebooks were the template's: {listed}. The design's hash does not cover them, so what "
-        "they compute was not frozen, and may depart from the design and the methods as stated here."
+        f"{listed} The design's hash does not cover notebooks, so what was computed there was not frozen, "
+        "and may depart from the stated design and methods."
     )
 
 

@@ -1,0 +1,197 @@
+"""A search's bookkeeping: checking its arguments, cutting the work into blocks, and labelling the answers."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bestrank.errors import InputError
+from bestrank.lens.lens import Draw, Lens
+from bestrank.lexicons import probes_for
+from bestrank.model.residuals import Lazy, Residuals
+from bestrank.options import Variant, naming_arguments
+
+Tensors = dict[str, Tensor]
+Columns = dict[str, np.ndarray]
+Lenses = Lens | Mapping[Any, Lens] | Sequence[Lens]
+OWN_COLUMNS = ["readout", "draw", "decoy", "lexicon", "probe", "echo", "rank", "best_rank", "n_cells"]
+OWN_COLUMNS += ["layer", "position", "from_end", "at_token", "token_id", "token"]
+
+
+@dataclass
+class Block:
+    """Some prompts' cells, and the words to rank in them."""
+
+    values: dict[int, Tensor]  # by layer: [the prompts' searched positions end to end, d]
+    sizes: list[int]  # each prompt's number of positions
+    words: list[list[int]]  # each word's variants
+    scored: Tensor  # [prompts, words]: false where a word belongs to other pairs
+    device: str
+
+
+Reading = tuple[Lens, list[int]]  # a lens, and the layers that it is searched at
+
+
+class Share(NamedTuple):
+    """A block's share of the search."""
+
+    prompts: np.ndarray  # their places in the residuals
+    probes: np.ndarray  # the places of those that any of its prompts scores
+    scored: np.ndarray  # [prompts, probes]
+
+
+class Plan:
+    """One call's jobs. Their answers must come block by block, and within a block lens by lens."""
+
+    @naming_arguments()
+    def __init__(
+        self, residuals: Residuals, lenses: Lenses, probes: Any, variants: Sequence[Variant]
+    ) -> None:
+        if not isinstance(residuals, Residuals):
+            raise InputError(f"residuals: expected what extract gives, not a {type(residuals).__name__}.")
+        named = _named(lenses)
+        self.residuals, self.keys = residuals, list(named)
+        self.probes = probes_for(residuals, probes, variants)
+        self.readings = [(lens, lens.reads(residuals)) for lens in _matched(named, residuals)]
+        shares = map(self._share, residuals.blocks() if named else [])
+        self.shares = [share for share in shares if len(share.probes)]
+        self.blocks = Lazy(self._block, self.shares)
+
+    def _share(self, rows: list[int]) -> Share:
+        scored = np.ones((len(rows), len(self.probes)), dtype=bool)
+        for column, probe in enumerate(self.probes):
+            if probe.pairs is not None:
+                scored[:, column] = [probe.is_scored_in(self.residuals.prompts[row].pair) for row in rows]
+        return Share(_small(rows), _small(np.flatnonzero(scored.any(0))), scored[:, scored.any(0)])
+
+    def _block(self, share: Share) -> Block:
+        residuals = self.residuals
+        values = torch.cat([residuals.values[row] for row in share.prompts], dim=1)
+        return Block(
+            dict(zip(residuals.kept_layers, values, strict=True)),
+            [len(residuals.prompts[row].positions) for row in share.prompts],
+            [self.probes[place].ids for place in share.probes],
+            torch.tensor(share.scored),
+            residuals.device,
+        )
+
+    def best_table(self, answers: Iterable[Tensors]) -> pd.DataFrame:
+        def columns(share: Share, lens: int, answer: Tensors) -> Iterator[Columns]:
+            row, word = share.scored.nonzero()
+            positions = _small([len(self.residuals.prompts[place].positions) for place in share.prompts])
+            yield {
+                "prompt": share.prompts[row],
+                "probe": share.probes[word],
+                "best_rank": answer["best"].long().numpy()[row, word],
+                "n_cells": len(self.readings[lens][1]) * positions[row],
+            }
+
+        return self._table(answers, columns, ["best_rank", "n_cells"])
+
+    def cell_table(self, answers: Iterable[Tensors]) -> pd.DataFrame:
+        variants = _small([token for probe in self.probes for token in probe.ids])  # end to end
+        first_variant = np.cumsum([0, *(len(probe.ids) for probe in self.probes)])
+
+        def columns(share: Share, lens: int, answer: Tensors) -> Iterator[Columns]:
+            start = 0
+            for row, scored in zip(share.prompts, share.scored, strict=True):
+                prompt = self.residuals.prompts[row]
+                shape = (scored.sum(), len(self.readings[lens][1]), len(prompt.positions))
+                word, layer, place = np.indices(shape, dtype=np.int32).reshape(3, -1)
+                cell = (layer, start + place, np.flatnonzero(scored)[word])
+                probe, position = share.probes[scored][word], _small(prompt.positions)[place]
+                yield {
+                    "prompt": np.full_like(probe, row),
+                    "probe": probe,
+                    "layer": _small(self.readings[lens][1])[layer],
+                    "position": position,
+                    "rank": answer["ranks"].numpy()[cell].astype(int),
+                    "from_end": len(prompt.positions) - 1 - place,
+                    "at_token": _small(prompt.ids)[position],
+                    "token_id": variants[first_variant[probe] + answer["variants"].numpy()[cell]],
+                }
+                start += len(prompt.positions)
+
+        table = self._table(
+            answers, columns, ["layer", "position", "rank", "from_end", "at_token", "token_id"]
+        )
+        return table.assign(at_token=self._labelled(table.at_token), token=self._labelled(table.token_id))
+
+    def _table(
+        self,
+        answers: Iterable[Tensors],
+        columns: Callable[[Share, int, Tensors], Iterator[Columns]],
+        names: list[str],
+    ) -> pd.DataFrame:
+        """Lens by lens. `columns` gives an answer's rows: their prompts' and probes' places, and `names`."""
+        by_lens: list[list[Columns]] = [[] for _ in self.readings]
+        for (share, lens), answer in zip(product(self.shares, range(len(by_lens))), answers, strict=True):
+            by_lens[lens] += columns(share, lens, answer)
+        lens_of = _small(range(len(by_lens))).repeat(
+            [sum(len(p["probe"]) for p in parts) for parts in by_lens]
+        )
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([_small([]), *(part.pop(name) for parts in by_lens for part in parts)])
+
+        prompt, probe = joined("prompt"), joined("probe")
+        table = {
+            "readout": _categories([k if isinstance(k, str) else f"draw {k}" for k in self.keys])[lens_of]
+        }
+        if not any(isinstance(key, str) for key in self.keys):
+            table["draw"] = np.array(self.keys, dtype=int)[lens_of]
+        for name, labels in self.residuals.labels.items():
+            values = _categories(labels) if labels.dtype == "str" else labels.array
+            table[f"prompt_{name}" if name in OWN_COLUMNS else name] = values[prompt]
+        table["lexicon"] = _categories([one.lexicon for one in self.probes])[probe]
+        table["probe"] = _categories([one.word for one in self.probes])[probe]
+        table |= {name: joined(name) for name in names}
+        table["echo"] = _categories([", ".join(one.echo) for one in self.probes])[probe]
+        return pd.DataFrame(table, copy=False)
+
+    def _labelled(self, tokens: pd.Series) -> Any:
+        codes, distinct = pd.factorize(tokens)
+        return _categories([self.residuals.vocabulary.label(token) for token in distinct])[codes]
+
+
+def _small(numbers: Any) -> np.ndarray:
+    return np.array(numbers, dtype=np.int32)
+
+
+def _categories(texts: Any) -> Any:
+    """Text as categories takes a byte or two a row."""
+    codes, distinct = pd.factorize(pd.Series(texts, dtype="str"))
+    return pd.Categorical.from_codes(codes, distinct)
+
+
+def _named(lenses: Any) -> dict[str | int, Lens]:
+    """Numbers name draws. A lens without a name gets its kind's."""
+    if isinstance(lenses, Lens):
+        lenses = [lenses]
+    if isinstance(lenses, list | tuple) and all(isinstance(lens, Lens) for lens in lenses):
+        names = [lens.recipe[2] if isinstance(lens, Draw) else lens.name for lens in lenses]
+        if len(set(names)) < len(names):
+            raise InputError('lenses: two are of one kind. Name them in a dict, as in {"mine": lens}.')
+        lenses = dict(zip(names, lenses, strict=True))
+    if not (isinstance(lenses, Mapping) and all(isinstance(lens, Lens) for lens in lenses.values())):
+        raise InputError(
+            'lenses: expected a Lens, or a dict of them by name, such as {"logit": Lens.identity()}. '
+            "Make one from matrices with Lens({layer: matrix}), or from a file with Lens.load(path)."
+        )
+    return {int(key) if isinstance(key, int | np.integer) else str(key): lens for key, lens in lenses.items()}
+
+
+def _matched(lenses: dict[str | int, Lens], residuals: Residuals) -> list[Lens]:
+    bases: dict[Lens, Lens] = {}  # many draws share one
+    for name, lens in lenses.items():
+        if lens.base not in bases:
+            try:
+                bases[lens.base] = lens.base.matched_to(residuals)
+            except InputError as error:
+                raise InputError(*(f"lenses[{name!r}]: {problem}" for problem in error.problems)) from None
+    return [lens.with_base(bases[lens.base]) for lens in lenses.values()]
