@@ -33,7 +33,7 @@ def made_up(design, gains=(("jacobian", 8),)):
             probe.word,
             dict(gains).get(readout, 1) if (role, probe.lexicon) == ("pressure", "danger") else 1,
         )
-        for readout in design.readouts
+        for readout in [*design.lenses, "output"]
         for pair in design.units
         for role in ("pressure", "control")
         for probe in design.probes

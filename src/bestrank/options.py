@@ -28,6 +28,7 @@ MAX_DRAWS = 10_000  # also the limit on decoys
 MAX_DEPTH = 16  # levels of nesting
 MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no interval
 ROLES = ("pressure", "control")
+DEFAULT_CONTRAST = "_vs_".join(ROLES)
 
 Variant = Literal["bare", "space", "title", "space_title"]
 Construction = Literal["rotated", "gaussian", "spectrum", "permuted", "signs"]

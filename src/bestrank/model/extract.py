@@ -76,7 +76,7 @@ def extract(
     head = read_head(bridge, inputs[0].ids)
     if not source.has_files:  # its owner may go on to train it
         head = Head(**{name: tensor.clone() for name, tensor in head.tensors().items()})
-    kept = sorted({*searched, facts.n_layers - 1})
+    kept = facts.with_output(searched)
     values: dict[int, Tensor] = {}
     for rows in _batches(inputs, n_arms, "residuals"):
         sequences = [inputs[row].ids for row in rows]

@@ -1,5 +1,6 @@
 """What identifies a model, and its sizes."""
 
+from collections.abc import Iterable
 from pathlib import PureWindowsPath
 
 from bestrank.immutable import Immutable
@@ -22,3 +23,7 @@ class ModelFacts(Immutable):
     def name(self) -> str:
         """For what is sent to others: of a folder, only its last name."""
         return self.location if self.commit else PureWindowsPath(self.location).name
+
+    def with_output(self, layers: Iterable[int]) -> list[int]:
+        """The layers to keep for a search of these: the last block's output is the model's own."""
+        return sorted({*layers, self.n_layers - 1})

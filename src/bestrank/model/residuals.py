@@ -63,8 +63,7 @@ class Residuals:
 
     @property
     def kept_layers(self) -> list[int]:
-        """The searched layers, and the last, which is the model's output."""
-        return sorted({*self.layers, self.model.n_layers - 1})
+        return self.model.with_output(self.layers)
 
     def __len__(self) -> int:
         return len(self.prompts)

@@ -7,7 +7,8 @@ import pandas as pd
 
 from bestrank.errors import InputError
 from bestrank.plots.style import BLUE, OTHER_COLOURS, RED, text
-from bestrank.stats.frames import DEFAULT_CONTRAST, present
+from bestrank.options import DEFAULT_CONTRAST
+from bestrank.stats.frames import present
 
 
 class Arm(NamedTuple):

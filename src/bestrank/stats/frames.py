@@ -4,7 +4,6 @@ import pandas as pd
 
 from bestrank.errors import InputError
 
-DEFAULT_CONTRAST = "pressure_vs_control"
 KEYS = ["contrast", "readout", "lexicon"]
 
 

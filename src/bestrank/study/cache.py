@@ -12,10 +12,10 @@ from bestrank.code import code_digest
 from bestrank.lens.lens import Draw, Identity, Lens, Output
 from bestrank.model.head import Head
 from bestrank.search import Job, compute
-from bestrank.search_plan import Block, Reading
+from bestrank.search_plan import Block, Reading, Tensors
 from bestrank.study.held import unload
 from bestrank.study.scheduler import open_workers
-from bestrank.study.store import ABOVE_THE_CORE, Store, Tensors, checksum, entry_name
+from bestrank.study.store import ABOVE_THE_CORE, Store, checksum, entry_name
 from bestrank.terminal import progress
 
 Task = tuple[Job, Lens, list[int], int]  # with a lens that has left its matrices behind, and where those are

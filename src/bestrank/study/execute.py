@@ -15,8 +15,8 @@ from bestrank.files import digest, locked, write_text
 from bestrank.study import record
 from bestrank.study.design.frozen import FILE_NAME, Design, is_frozen, read_design
 from bestrank.study.design.summary import notice
-from bestrank.study.layout import REPORT, Folders, outputs_for
-from bestrank.study.manifest import LAST_STAGE, Manifest, Survey
+from bestrank.study.layout import LAST_STAGE, REPORT, Folders, outputs_for
+from bestrank.study.manifest import Manifest, Survey
 from bestrank.study.notebooks import (
     NUMBERED,
     TEMPLATES,
@@ -94,18 +94,7 @@ def _execute(current: Run, notebooks: list[Notebook], count: int) -> bool:
     if len(valid.stages) < count:  # a report alone replaces the old one in one step
         folders, valid = record.begin(home, old, valid, keys)
         _keep_sources(notebooks, folders.work / "sources")
-    for notebook in notebooks[: min(count, len(valid.stages))]:
-        note(f"{notebook.name}: done already")
-    if due := list(zip(notebooks[:count], keys, strict=False))[len(valid.stages) :]:
-        with leaving_workers_clean(home), telling_kernels(RUNNING, str(folders.work)):
-            for notebook, key in due:
-                note(notebook.name)
-                source, executed = (
-                    folders.work / part / notebook.path.name for part in ("sources", "notebooks")
-                )
-                with valid.recording(folders, notebook.name, key):
-                    frozen, private = folders.work / FILE_NAME, _private(design, home)
-                    run_notebook(source, executed, "frozen", frozen, notebook.path.parent, private)
+    _run_due(notebooks[:count], keys, valid, folders, design)
     if len(valid.stages) == len(notebooks) == count:
         with valid.recording(folders, LAST_STAGE, keys[-1]):
             _write_report(folders.work, design, notebooks, related, valid.own_notebooks)
@@ -113,9 +102,26 @@ def _execute(current: Run, notebooks: list[Notebook], count: int) -> bool:
         return False
     if not was_current:
         record.complete(folders, old, valid)
-        _keep_sources(notebooks, home / "sources")
+        _drop_sources(notebooks, home / "sources")
     record.clear_scratch(home)
     return True
+
+
+def _run_due(
+    notebooks: list[Notebook], keys: list[str], done: Manifest, folders: Folders, design: Design
+) -> None:
+    """Execute those that `done` lacks, and add each to it."""
+    for notebook in notebooks[: len(done.stages)]:
+        note(f"{notebook.name}: done already")
+    if not (due := list(zip(notebooks, keys, strict=False))[len(done.stages) :]):
+        return
+    frozen, private = folders.work / FILE_NAME, _private(design, folders.home)
+    with leaving_workers_clean(folders.home), telling_kernels(RUNNING, str(folders.work)):
+        for notebook, key in due:
+            note(notebook.name)
+            source, executed = (folders.work / part / notebook.path.name for part in ("sources", "notebooks"))
+            with done.recording(folders, notebook.name, key):
+                run_notebook(source, executed, "frozen", frozen, notebook.path.parent, private)
 
 
 def _survey(current: Run, manifest: Manifest) -> Survey:
@@ -138,6 +144,11 @@ def _keep_sources(notebooks: list[Notebook], folder: Path) -> None:
     """Copy the notebooks into the run, so that it can finish elsewhere."""
     for notebook in notebooks:
         write_text(folder / notebook.path.name, notebook.without_outputs())
+    _drop_sources(notebooks, folder)
+
+
+def _drop_sources(notebooks: list[Notebook], folder: Path) -> None:
+    """Those of notebooks that no longer run."""
     for path in folder.glob(NUMBERED):
         if path.stem not in (notebook.name for notebook in notebooks):
             path.unlink()

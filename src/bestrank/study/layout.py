@@ -7,6 +7,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the template inside the package. In a checkout it is the repository itself.
 TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parents[1]
 STAGES = ("01_extract", "02_readouts", "03_best_rank", "04_nulls", "05_contrasts")
+LAST_STAGE = "report"  # after the notebooks
 CELLS = "cells.parquet"
 REPORT = "report.html"
 

@@ -12,9 +12,8 @@ from pydantic_core import from_json
 
 from bestrank.files import file_digest, write_text
 from bestrank.study.design.frozen import FORMAT, require_known_format
-from bestrank.study.layout import CELLS, REPORT, Folders
+from bestrank.study.layout import CELLS, LAST_STAGE, REPORT, Folders
 
-LAST_STAGE = "report"
 LIBRARIES = ("bestrank", "torch", "transformer-lens", "transformers", "numpy", "scipy", "pandas", "papermill")
 
 Survey = dict[str, str | None]  # each recorded file's present sha256

@@ -14,7 +14,7 @@ import nbformat
 
 from bestrank.errors import InputError, suggest
 from bestrank.files import digest
-from bestrank.study.layout import STAGES, TEMPLATE, find_study
+from bestrank.study.layout import LAST_STAGE, STAGES, TEMPLATE, find_study
 from bestrank.study.papermill import read_notebook
 from bestrank.study.upgrade import is_as_released, require_upgraded
 
@@ -101,7 +101,7 @@ def count_until(until: str, notebooks: list[Notebook]) -> int:
         number, _, word = notebook.name.partition("_")
         if until in (notebook.path.name, notebook.name, word, number, number.lstrip("0")):
             return count
-    if until == "report":
+    if until == LAST_STAGE:
         return len(notebooks)
     raise InputError(
         f"--until: there is no stage '{until}'. {suggest(until, [one.name for one in notebooks])}"

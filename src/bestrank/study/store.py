@@ -14,11 +14,9 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
 
 from bestrank.files import digest, link, replacing, unwritable
-
-Tensors = dict[str, Tensor]
+from bestrank.search_plan import Tensors
 
 # What the core cannot import, and so what cannot change a stored number.
 ABOVE_THE_CORE = ("__init__.py", "cli.py", "fit/", "plots/", "show.py", "stats/", "study/")
@@ -33,6 +31,7 @@ class Store:
     def __init__(self, run: Path, *, adds_to_run: bool, writable: bool) -> None:
         self.own, self.shared = run / "data", run.parent / ".store"
         self.adds_to_run, self.writable = adds_to_run, writable
+        self._checked: set[tuple[object, ...]] = set()  # a large head takes seconds to hash
 
     @cached_property
     def _folders(self) -> list[Path]:
@@ -42,7 +41,7 @@ class Store:
 
     def get(self, name: str) -> Tensors | None:
         for folder in self._folders:
-            if (tensors := _read(folder / name)) is not None:
+            if (tensors := self._read(folder / name)) is not None:
                 if self.adds_to_run and folder != self.own:
                     link(folder / name, self.own / name)
                 return tensors
@@ -91,7 +90,21 @@ class Store:
         ]
         if not others or name in self or (self.writable and can_remake()):
             return name
-        return next((path.name for path in others if _read(path) is not None), name)
+        return next((path.name for path in others if self._read(path) is not None), name)
+
+    def _read(self, path: Path) -> Tensors | None:
+        try:
+            stat = path.stat()
+            with safe_open(path, "pt") as stored:
+                tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
+                recorded = (stored.metadata() or {}).get("sha256")
+        except (OSError, SafetensorError):
+            return None
+        stamp = (path.name, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        if stamp not in self._checked and recorded != checksum(path.name, tensors):
+            return None
+        self._checked.add(stamp)
+        return tensors
 
 
 def checksum(name: str, tensors: Tensors) -> str:
@@ -100,13 +113,3 @@ def checksum(name: str, tensors: Tensors) -> str:
         hashed.update(f"{key} {tensor.dtype} {list(tensor.shape)}".encode())
         hashed.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return hashed.hexdigest()
-
-
-def _read(path: Path) -> Tensors | None:
-    try:
-        with safe_open(path, "pt") as stored:
-            tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
-            intact = (stored.metadata() or {}).get("sha256") == checksum(path.name, tensors)
-    except (OSError, SafetensorError):
-        return None
-    return tensors if intact else None

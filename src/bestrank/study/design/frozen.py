@@ -105,10 +105,6 @@ class Design(Immutable):
         return ["jacobian", "logit"] if self.lens else ["logit"]
 
     @property
-    def readouts(self) -> list[str]:
-        return [*self.lenses, "output"]
-
-    @property
     def primary(self) -> str:
         return self.params.analysis.primary or ""
 
@@ -127,7 +123,7 @@ class Design(Immutable):
 
     @property
     def stored_layers(self) -> list[int]:
-        return sorted({*self.layers, self.model.n_layers - 1})
+        return self.model.with_output(self.layers)
 
     @cached_property
     def by_arm(self) -> dict[tuple[str, str], Prompt]:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from bestrank.errors import suggest
 from bestrank.options import (
+    DEFAULT_CONTRAST,
     MAX_DRAWS,
     MIN_ALPHA,
     ROLES,
@@ -112,7 +113,7 @@ class Params(Section):
     prompts: Prompts
     probes: Lexicons
     contrasts: dict[Text, tuple[Column, Column]] = Field(
-        default={"pressure_vs_control": ROLES}, min_length=1, max_length=100
+        default={DEFAULT_CONTRAST: ROLES}, min_length=1, max_length=100
     )
     variants: list[Variant] = VARIANTS
     echo_allowed: Annotated[list[Word], BeforeValidator(_as_list)] = []
