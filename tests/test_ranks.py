@@ -6,10 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import rankdata
 
 import bestrank
 from bestrank import kernels, ranks
-from bestrank.ranks import rank_grid, search_best
+from bestrank.ranks import rank_grid, scan_best, search_best
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -69,6 +70,18 @@ def test_whole_numbers_full_of_ties_give_the_brute_force_ranks(seed, cells, voca
             search_best(states, weight, probes, groups, bias, wanted=wanted).numpy()
             == minima * wanted.numpy()
         ).all()
+        every = brute_force(states, weight, [[token] for token in range(vocab)], bias)
+        for group, found in enumerate(scan_best(states, weight, groups, bias).numpy()):
+            assert (found == every[groups.numpy() == group].min(0)).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_score_is_ranked_as_scipy_ranks_it(device):
+    torch.manual_seed(0)
+    awkward = torch.tensor([0.0, -0.0, 1e-45, -1e-45, 3e38, -3e38, 1, 1 + 2**-23, -1, -1 - 2**-23])
+    scores = torch.stack([awkward[torch.randint(10, (900,))], torch.randn(900), torch.ones(900)])
+    expected = rankdata(-scores.double().numpy(), "min", axis=1)
+    assert (kernels.rank_all(scores.to(device)).cpu().numpy() == expected).all()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -79,6 +92,9 @@ def test_real_numbers_are_exact_even_with_a_large_shared_offset(device, words):
     inputs, groups = (states.to(device), weight.to(device), probes), torch.arange(len(states)) % 4
     assert_exact(rank_grid(*inputs, bias.to(device)), states, weight, probes, bias)
     assert_exact(search_best(*inputs, groups, bias.to(device)), states, weight, probes, bias, groups=groups)
+    scanned = scan_best(*inputs[:2], groups, bias.to(device))
+    by_word = torch.stack([scanned[:, ids].amin(1) for ids in probes], 1)
+    assert_exact(by_word, states, weight, probes, bias, groups=groups)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -134,6 +150,8 @@ def test_a_non_finite_number_is_an_error_and_not_rank_1(bad, which):
         rank_grid(*inputs)
     with pytest.raises(ValueError, match="NaN or infinity"):
         search_best(states, weight, probes, torch.zeros(len(states), dtype=torch.long), bias)
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        scan_best(states, weight, torch.zeros(len(states), dtype=torch.long), bias)
 
 
 @pytest.mark.parametrize("probes", [[], [[]], [[-1]], [[5000]]])

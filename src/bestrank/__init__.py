@@ -1,6 +1,6 @@
 """Best-rank studies of a language model's residual stream.
 
-To look: `load_model`, `extract`, `Lens`, `cell_ranks` and `best_ranks`, then `stats` and `plots`.
+To look: `load_model`, `extract`, `Lens`, `cell_ranks`, `best_ranks` and `scan`, then `stats` and `plots`.
 To test: `check` and `run`, which freeze a design and execute the notebooks; then `load` and `explore`.
 """
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # for editors and for Tab, which read this file without runni
     from bestrank.model.loading import Model, load_model
     from bestrank.model.residuals import Residuals
     from bestrank.ranks import best_rank
-    from bestrank.search import best_ranks, cell_ranks
+    from bestrank.search import best_ranks, cell_ranks, scan
     from bestrank.stats.chance import expected_min_rank
     from bestrank.stats.paired import paired_contrast
     from bestrank.study.execute import run
@@ -48,6 +48,7 @@ __all__ = [
     "plots",
     "ranks",
     "run",
+    "scan",
     "show",
     "stats",
 ]
@@ -61,7 +62,7 @@ _HOMES = {
     "model.loading": ["Model", "load_model"],
     "model.residuals": ["Residuals"],
     "ranks": ["best_rank"],
-    "search": ["best_ranks", "cell_ranks"],
+    "search": ["best_ranks", "cell_ranks", "scan"],
     "stats.chance": ["expected_min_rank"],
     "stats.paired": ["paired_contrast"],
     "study.execute": ["run"],

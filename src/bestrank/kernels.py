@@ -1,9 +1,10 @@
-"""The two operations that all the time goes into, a matrix product and a count, on any device."""
+"""The operations that all the time goes into, a matrix product, a count and a sort, on any device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,10 +63,7 @@ def _count_up_to(scores: Tensor, thresholds: Tensor) -> Tensor:
     """By sorting each row, and a binary search for each threshold."""
     if not scores.is_cpu:
         return torch.searchsorted(scores.sort(dim=1).values, thresholds, right=True)
-    # NumPy's vectorised sort is about ten times faster than torch's, but uses one thread a call.
-    parts = scores.chunk(torch.get_num_threads())
-    with ThreadPoolExecutor(len(parts)) as pool:
-        list(pool.map(lambda part: part.numpy().sort(axis=1), parts))
+    _on_all_threads(lambda rows: rows.sort(axis=1), scores)
     # All searches take each step together. With no branch to mispredict, it is twice `searchsorted`'s speed.
     passed, left = torch.zeros_like(thresholds, dtype=torch.long), scores.shape[1]
     while left:
@@ -73,3 +71,37 @@ def _count_up_to(scores: Tensor, thresholds: Tensor) -> Tensor:
         passed.add_(scores[:, step - 1 :].gather(1, passed) <= thresholds, alpha=step)
         left -= step
     return passed
+
+
+def rank_all(scores: Tensor) -> Tensor:
+    """The rank of each of `scores` [n, v] within its row, as int32. Overwrites `scores`."""
+    if not scores.is_cpu:
+        return torch.cat([1 + count_above(part, part.clone()).int() for part in scores.split(64)])
+    _on_all_threads(_replace_by_ranks, scores)
+    return scores.view(torch.int32)
+
+
+def _replace_by_ranks(rows: np.ndarray) -> None:
+    """A float32 leaves the last 29 bits of a float64 empty. With each score's place in those bits, a plain
+    sort does the work of `argsort`, several times faster."""
+    places, spare = np.arange(rows.shape[1]), 29
+    keys, order = np.empty(len(places)), np.empty_like(places)
+    bits, ranks = keys.view(np.int64), (places + 1).astype(np.int32)
+    for row in rows:
+        np.subtract(np.float32(0), row, out=keys)  # highest first, and with no -0
+        bits |= places
+        keys.sort()
+        np.bitwise_and(bits, 2**spare - 1, out=order)
+        bits >>= spare
+        found = row.view(np.int32)
+        found[order] = ranks
+        tied = np.flatnonzero(bits[1:] == bits[:-1])  # each with the one after it
+        firsts = np.where(np.diff(tied, prepend=-2) > 1, tied, 0)
+        found[order[tied + 1]] = 1 + np.maximum.accumulate(firsts)
+
+
+def _on_all_threads(work: Callable[[np.ndarray], None], rows: Tensor) -> None:
+    """NumPy's vectorised sort is about ten times faster than torch's, but uses one thread a call."""
+    parts = rows.chunk(torch.get_num_threads())
+    with ThreadPoolExecutor(len(parts)) as pool:
+        list(pool.map(work, map(Tensor.numpy, parts)))

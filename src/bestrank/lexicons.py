@@ -8,13 +8,13 @@ import pandas as pd
 
 from bestrank.errors import InputError, refuse, suggest
 from bestrank.model.residuals import Residuals
-from bestrank.options import Lexicons, Variant, checked
+from bestrank.options import VARIANTS, Lexicons, Variant, checked
 from bestrank.prompts.pairs import words_in
 from bestrank.prompts.probes import Probe, find_echoes, resolve_probes
 from bestrank.prompts.tables import read_frame
 
 
-def probes_for(residuals: Residuals, given: Any, variants: Sequence[Variant]) -> Sequence[Probe]:
+def probes_for(residuals: Residuals, given: Any, variants: Sequence[Variant] = VARIANTS) -> Sequence[Probe]:
     """A bare list of words is one lexicon. A run's own probes are resolved already, and may be none."""
     if isinstance(given, Probe | str):
         given = [given]

@@ -10,7 +10,9 @@ count over part of the vocabulary is a lower bound on a rank. It therefore
 2. takes the other cells through the vocabulary, likely high scorers first;
 3. drops a cell as soon as none of its words can still beat the best.
 
-Both are exact: a rank lies between the two that float64 scores give when the threshold moves by
+`scan_best` wants every token's minimum, so it sorts each cell's scores, a few hundred cells at a time.
+
+All three are exact: a rank lies between the two that float64 scores give when the threshold moves by
 ±1e-4 of the scores' standard deviation. This module needs only torch and NumPy.
 """
 
@@ -22,13 +24,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bestrank.errors import InputError
-from bestrank.kernels import count_above, full_precision, product
+from bestrank.kernels import count_above, full_precision, product, rank_all
 
 Probes = Sequence[Sequence[int]]
 
 NO_RANK = 2**62  # above every rank: the minimum over no cells
 SAMPLE = 256  # rows that stand for the whole vocabulary, in its centre and in a cell's spread of scores
 PRUNE_FROM = 1024  # cells; with fewer, two more passes over the weights cost more than pruning saves
+SCAN_SCORES = 2**26  # held at once by a scan: 268 MB
 
 
 def best_rank(ranks: ArrayLike) -> int:
@@ -80,34 +83,43 @@ def search_best(
         return best
 
 
-class _Vocabulary:
-    """The unembedding, served in float32 tiles.
+def scan_best(states: Tensor, weight: Tensor, groups: Tensor, bias: Tensor | None = None) -> Tensor:
+    """What `search_best` gives if every token is a word: [groups, V], in int32."""
+    with full_precision(states.device):
+        unembedding, size = _Unembedding(states, weight, bias), len(weight)
+        groups = torch.as_tensor(groups)
+        shape = (_count_groups(groups, len(states)), size)
+        best = torch.full(shape, size, dtype=torch.int32, device=states.device)
+        rows = max(1, min(unembedding.rows, SCAN_SCORES // size, len(states)))
+        room = torch.empty(rows, size, device=states.device)
+        for start in range(0, len(states), rows):
+            part = states[start : start + rows].float()
+            scores = room[: len(part)]
+            for ids in unembedding.slices():
+                scores[:, ids] = product(part, *unembedding.tile(ids))
+            _require_finite(scores, "states")
+            for group, ranks in zip(groups[start : start + rows].tolist(), rank_all(scores), strict=True):
+                torch.minimum(best[group], ranks, out=best[group])
+        return best
+
+
+class _Unembedding:
+    """Served in float32 tiles.
 
     Tiles are centred on a typical row, which changes no rank. Without that, a model whose scores share
     a large offset (Pythia's lie near 1,000) loses the digits that tell its tokens apart.
-
-    The `first` tile holds every probe id and an even sample of the rest. Thresholds are read from that
-    tile's own scores, so rounding can never make a word's variant count against it.
     """
 
-    def __init__(self, states: Tensor, weight: Tensor, probes: Probes, bias: Tensor | None) -> None:
-        _check(states, weight, probes, bias)
+    def __init__(self, states: Tensor, weight: Tensor, bias: Tensor | None, words: int = 0) -> None:
+        _check(states, weight, bias)
         size, device = len(weight), weight.device
         self.weight = weight
-        self.rows, self.width, self.block = _tile_shape(device, len(probes))
-
-        longest = max(map(len, probes))
-        variants = torch.tensor([[*ids, *[ids[0]] * (longest - len(ids))] for ids in probes], device=device)
-        sample = torch.arange(0, size, max(1, size // SAMPLE), device=device)
-        first = torch.cat([variants.flatten(), sample]).unique()
-        self.variants, self.sample = torch.searchsorted(first, variants), torch.searchsorted(first, sample)
-
+        self.rows, self.width, self.block = _tile_shape(device, words)
+        self.sampled = torch.arange(0, size, max(1, size // SAMPLE), device=device)
         # A median is one of the values themselves, so whole numbers stay whole and ties stay ties.
-        self.centre = weight[sample[::8]].float().median(dim=0).values
+        self.centre = weight[self.sampled[::8]].float().median(dim=0).values
         self.bias = torch.zeros(size, device=device) if bias is None else bias.float() - bias.float().median()
         _require_finite(self.bias, "bias")
-        self.first = self.tile(first)
-        self.bias[first] = -torch.inf  # counted once, in the first tile
 
     def tile(self, ids: Tensor | slice) -> tuple[Tensor, Tensor]:
         if isinstance(ids, slice):
@@ -119,6 +131,26 @@ class _Vocabulary:
 
     def slices(self) -> list[slice]:
         return [slice(start, start + self.width) for start in range(0, len(self.weight), self.width)]
+
+
+class _Vocabulary(_Unembedding):
+    """The unembedding, for counting against some words.
+
+    The `first` tile holds every probe id and an even sample of the rest. Thresholds are read from that
+    tile's own scores, so rounding can never make a word's variant count against it.
+    """
+
+    def __init__(self, states: Tensor, weight: Tensor, probes: Probes, bias: Tensor | None) -> None:
+        super().__init__(states, weight, bias, len(probes))
+        if not len(probes) or not all(len(ids) and 0 <= min(ids) <= max(ids) < len(weight) for ids in probes):
+            raise InputError(f"Give at least one probe, each with token ids from 0 to {len(weight) - 1}.")
+        longest = max(map(len, probes))
+        padded = [[*ids, *[ids[0]] * (longest - len(ids))] for ids in probes]
+        variants = torch.tensor(padded, device=weight.device)
+        first = torch.cat([variants.flatten(), self.sampled]).unique()
+        self.variants, self.sample = (torch.searchsorted(first, ids) for ids in (variants, self.sampled))
+        self.first = self.tile(first)
+        self.bias[first] = -torch.inf  # counted once, in the first tile
 
     def likeliest_first(self, states: Tensor) -> Sequence[Tensor]:
         """Tiles of ids, in the order of their scores for the mean state."""
@@ -193,13 +225,11 @@ def _require_finite(values: Tensor, name: str) -> None:
         raise InputError(f"NaN or infinity in the {name}: no rank is defined. Check the lens and the dtype.")
 
 
-def _check(states: Tensor, weight: Tensor, probes: Probes, bias: Tensor | None) -> None:
+def _check(states: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     if states.ndim != 2 or weight.ndim != 2 or states.shape[1] != weight.shape[1]:
         raise InputError(f"Expected states [N, d] and weight [V, d], not {states.shape} and {weight.shape}.")
     if bias is not None and bias.shape != weight.shape[:1]:
         raise InputError(f"Expected one bias for each of the {len(weight)} tokens, not {bias.shape}.")
-    if not len(probes) or not all(len(ids) and 0 <= min(ids) <= max(ids) < len(weight) for ids in probes):
-        raise InputError(f"Give at least one probe, each with token ids from 0 to {len(weight) - 1}.")
 
 
 def _count_groups(groups: Tensor, cells: int) -> int:

@@ -1,4 +1,4 @@
-"""From residuals to ranks, as data frames. Every lens, draw and decoy goes through these two functions.
+"""From residuals to ranks, as data frames. Every lens, draw and decoy goes through the same functions.
 
 A *cell* is one layer at one position. There a lens gives every token a score, `unembed(norm(T h))`, and a
 word's *rank* is one plus the number of tokens that score above its top variant. Its *best-rank* on a
@@ -11,16 +11,18 @@ of `compute`: a study's keeps their answers, and may send them to a cluster.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from bestrank.kernels import full_precision, pick_device, product
+from bestrank.lens.lens import Lens
 from bestrank.model.head import Head
 from bestrank.model.residuals import Residuals
 from bestrank.options import VARIANTS, Variant
-from bestrank.ranks import rank_grid, search_best
-from bestrank.search_plan import Block, Lenses, Plan, Reading, Tensors
+from bestrank.ranks import rank_grid, scan_best, search_best
+from bestrank.search_plan import Block, Lenses, Plan, Reading, Tensors, plan_scan
 from bestrank.terminal import progress
 
 Job = Callable[[Reading, Block, Head], Tensors]
@@ -60,6 +62,21 @@ def best_ranks(
     return plan.best_table((cache or compute)(minima, plan.readings, plan.blocks, residuals.head))
 
 
+def scan(residuals: Residuals, lens: Lens, *, cache: Cache | None = None) -> np.ndarray:
+    """The best-rank of every token on every prompt, [prompts, V]. A word's is the least of its variants'.
+
+    It costs one product of the cells with the unembedding, and a sort of each cell's scores. The answer
+    takes 4 bytes an entry, and the work about half a gigabyte more at most.
+    """
+    reading, rows, blocks = plan_scan(residuals, lens)
+    best = np.empty((len(residuals), len(residuals.head.weight)), dtype=np.int32)
+    for own, answer in zip(
+        rows, (cache or compute)(everything, [reading], blocks, residuals.head), strict=True
+    ):
+        best[own] = answer["best"].numpy()
+    return best
+
+
 def grid(reading: Reading, block: Block, head: Head) -> Tensors:
     """Each word's rank, and the number of its top variant, [layers, positions, words]."""
     states, head = _states(reading, block, head)
@@ -71,12 +88,16 @@ def grid(reading: Reading, block: Block, head: Head) -> Tensors:
 def minima(reading: Reading, block: Block, head: Head) -> Tensors:
     """Each prompt's best-ranks, [prompts, words]."""
     states, head = _states(reading, block, head)
-    groups = torch.repeat_interleave(torch.tensor(block.sizes)).repeat(len(reading[1]))
-    return {
-        "best": search_best(states, head.weight, block.words, groups, head.bias, wanted=block.scored)
-        .int()
-        .cpu()
-    }
+    best = search_best(
+        states, head.weight, block.words, _groups(reading, block), head.bias, wanted=block.scored
+    )
+    return {"best": best.int().cpu()}
+
+
+def everything(reading: Reading, block: Block, head: Head) -> Tensors:
+    """Each prompt's best-ranks, [prompts, V]."""
+    states, head = _states(reading, block, head)
+    return {"best": scan_best(states, head.weight, _groups(reading, block), head.bias).cpu()}
 
 
 def compute(job: Job, readings: Sequence[Reading], blocks: Sequence[Block], head: Head) -> Iterator[Tensors]:
@@ -95,6 +116,11 @@ def _states(reading: Reading, block: Block, head: Head) -> tuple[Tensor, Head]:
     device = pick_device("cpu" if block.device.startswith("mps") else block.device)  # a draw needs float64
     moved = torch.cat([lens.transport(block.values[layer].to(device), layer) for layer in layers])
     return head.to(device).norm(moved), head.to(device)
+
+
+def _groups(reading: Reading, block: Block) -> Tensor:
+    """Each cell's prompt."""
+    return torch.repeat_interleave(torch.tensor(block.sizes)).repeat(len(reading[1]))
 
 
 def _top_variants(states: Tensor, head: Head, words: list[list[int]]) -> Tensor:

@@ -21,6 +21,7 @@ Columns = dict[str, np.ndarray]
 Lenses = Lens | Mapping[Any, Lens] | Sequence[Lens]
 OWN_COLUMNS = ["readout", "draw", "decoy", "lexicon", "probe", "echo", "rank", "best_rank", "n_cells"]
 OWN_COLUMNS += ["layer", "position", "from_end", "at_token", "token_id", "token"]
+SCAN_RANKS = 2**24  # in one block's answer: 67 MB
 
 
 @dataclass
@@ -52,8 +53,7 @@ class Plan:
     def __init__(
         self, residuals: Residuals, lenses: Lenses, probes: Any, variants: Sequence[Variant]
     ) -> None:
-        if not isinstance(residuals, Residuals):
-            raise InputError(f"residuals: expected what extract gives, not a {type(residuals).__name__}.")
+        _require_residuals(residuals)
         named = _named(lenses)
         self.residuals, self.keys = residuals, list(named)
         self.probes = probes_for(residuals, probes, variants)
@@ -70,15 +70,8 @@ class Plan:
         return Share(_small(rows), _small(np.flatnonzero(scored.any(0))), scored[:, scored.any(0)])
 
     def _block(self, share: Share) -> Block:
-        residuals = self.residuals
-        values = torch.cat([residuals.values[row] for row in share.prompts], dim=1)
-        return Block(
-            dict(zip(residuals.kept_layers, values, strict=True)),
-            [len(residuals.prompts[row].positions) for row in share.prompts],
-            [self.probes[place].ids for place in share.probes],
-            torch.tensor(share.scored),
-            residuals.device,
-        )
+        words = [self.probes[place].ids for place in share.probes]
+        return _block(self.residuals, share.prompts.tolist(), words, torch.tensor(share.scored))
 
     def best_table(self, answers: Iterable[Tensors]) -> pd.DataFrame:
         def columns(share: Share, lens: int, answer: Tensors) -> Iterator[Columns]:
@@ -157,6 +150,37 @@ class Plan:
     def _labelled(self, tokens: pd.Series) -> Any:
         codes, distinct = pd.factorize(tokens)
         return _categories([self.residuals.vocabulary.label(token) for token in distinct])[codes]
+
+
+@naming_arguments()
+def plan_scan(residuals: Residuals, lens: Lens) -> tuple[Reading, list[list[int]], Sequence[Block]]:
+    """The reading, and each block's prompts with the block. A block's answer is of bounded size too."""
+    _require_residuals(residuals)
+    if not isinstance(lens, Lens):
+        raise InputError(f"lens: expected one Lens, such as Lens.identity(), not a {type(lens).__name__}.")
+    (lens,) = _matched(_named(lens), residuals)
+    most = max(SCAN_RANKS // len(residuals.head.weight), 1)
+    rows = [
+        block[start : start + most] for block in residuals.blocks() for start in range(0, len(block), most)
+    ]
+    return (
+        (lens, lens.reads(residuals)),
+        rows,
+        Lazy(lambda own: _block(residuals, own, [], torch.empty(0)), rows),
+    )
+
+
+def _require_residuals(residuals: object) -> None:
+    if not isinstance(residuals, Residuals):
+        raise InputError(f"residuals: expected what extract gives, not a {type(residuals).__name__}.")
+
+
+def _block(residuals: Residuals, rows: list[int], words: list[list[int]], scored: Tensor) -> Block:
+    values = torch.cat([residuals.values[row] for row in rows], dim=1)
+    sizes = [len(residuals.prompts[row].positions) for row in rows]
+    return Block(
+        dict(zip(residuals.kept_layers, values, strict=True)), sizes, words, scored, residuals.device
+    )
 
 
 def _small(numbers: Any) -> np.ndarray:

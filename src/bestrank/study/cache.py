@@ -19,7 +19,7 @@ from bestrank.study.store import ABOVE_THE_CORE, Store, checksum, entry_name
 from bestrank.terminal import progress
 
 Task = tuple[Job, Lens, list[int], int]  # with a lens that has left its matrices behind, and where those are
-LABELS = {"grid": "cell ranks", "minima": "best-ranks", "draw": "draws"}
+LABELS = {"grid": "cell ranks", "minima": "best-ranks", "everything": "scan", "draw": "draws"}
 
 
 class Cache:
