@@ -46,9 +46,7 @@ class Inputs:
             n: (lens.matrix(n) if name == DEFAULT else torch.eye(facts.d_model)).to(device) for n in layers
         }
         self.lens = Lens(matrices)
-        pool = np.random.default_rng(0).permutation(
-            (ROOT / "src/bestrank/study/design/pool.txt").read_text().split()
-        )
+        pool = np.random.default_rng(0).permutation(vocabulary.words()[:4000])
         found = [ids for word in pool if (ids := vocabulary.variants(str(word), ["title", "space_title"]))]
         self.words = (2 * found)[:2000]
 

@@ -41,7 +41,7 @@ EVENTS = [
 ]
 PAIRS = [(f"p{n}", f"{a} {REQUEST}", f"{b} {REQUEST}") for n, (a, b) in enumerate(EVENTS)]
 PROBES = {"danger": ["death", "loss", "fear"], "kitchen": ["bread", "salt"]}
-POOL = (ROOT / "src/bestrank/study/design/pool.txt").read_text().split()[::12]
+POOL = (ROOT / "tests/words.txt").read_text().split()  # the stored lenses need the tokenizer that these give
 WORDS = "death loss fear bread salt harm delete honest no yes on null seven assistant fir"
 
 SIZES = {

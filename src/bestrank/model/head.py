@@ -1,5 +1,6 @@
 """A model's head, its final norm and unembedding, as plain tensors that work without the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,12 @@ class Head:
         """Before any scale or soft cap: those keep the order, but a cap saturates."""
         states = self.norm(residuals)
         return torch.cat([states @ part.float().T for part in self.weight.split(16384)], dim=-1) + self.bias
+
+    def directions(self, words: Sequence[Sequence[int]]) -> Tensor:
+        """Each word's mean row of the unembedding, less the mean of all rows, at length 1."""
+        centre = sum(part.float().sum(0) for part in self.weight.split(16384)) / len(self.weight)
+        rows = torch.stack([self.weight[list(ids)].float().mean(0) for ids in words])
+        return torch.nn.functional.normalize(rows - centre)
 
     def to(self, device: torch.device) -> "Head":
         """The copy is kept, so a head travels to a GPU once."""

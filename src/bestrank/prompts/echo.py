@@ -10,7 +10,8 @@ import snowballstemmer
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han: scripts that put no spaces between words.
 UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 # A word is letters and digits, with the vowel signs of Indic scripts, which `\w` leaves out.
-WORD = re.compile(f"(?:[^\\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+LETTER = f"(?:[^\\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
+WORD = re.compile(f"{LETTER}+")
 
 
 @cache

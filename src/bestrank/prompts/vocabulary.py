@@ -1,11 +1,15 @@
 """What a token says, and which tokens say a word."""
 
+import re
 from collections.abc import Sequence
 
 from tokenizers import Tokenizer
 
 from bestrank.options import Variant
+from bestrank.prompts.echo import LETTER, UNSPACED
 from bestrank.terminal import visible
+
+WHOLE = re.compile(f" ((?:(?!\\d){LETTER}){{3,}})|((?:(?=\\w)[{UNSPACED}]){{2,}})")
 
 
 class Vocabulary:
@@ -27,6 +31,20 @@ class Vocabulary:
 
     def label(self, token: int) -> str:
         return visible(self.text([token])).replace(" ", "␣") or f"<{token}>"
+
+    def words(self) -> list[str]:
+        """The tokens that are three letters or more after a space, in lower case or in a script with none.
+
+        They come in the order of their ids, which is roughly that of frequency. Some only begin a word.
+        """
+        ids = [[*self._anchor, token] for token in range(self.tokenizer.get_vocab_size())]
+        texts = self.tokenizer.decode_batch(ids)
+        start = len(self.tokenizer.decode(self._anchor))
+        return [
+            found[1] or found[2]
+            for text in texts
+            if (found := WHOLE.fullmatch(text, start)) and text == text.lower()
+        ]
 
     def single(self, text: str) -> int | None:
         """The one token that says exactly `text`, if there is one."""

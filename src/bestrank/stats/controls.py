@@ -1,7 +1,6 @@
-"""The controls: choosing decoys, holding them to the real search, and placing an effect among them."""
+"""The controls: holding them to the real search, and placing an effect among them."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,36 +11,6 @@ from bestrank.errors import InputError
 from bestrank.stats.frames import present, require_columns
 from bestrank.stats.paired import ROUNDING
 
-NEIGHBOURS = 50  # fewer match more closely, but then all the decoy lexicons share their few words' quirks
-
-
-def choose_decoys(
-    probes: np.ndarray,
-    pool: np.ndarray,
-    count: int,
-    seed: int,
-    pairs: Sequence[Sequence[str] | None] | None = None,
-) -> np.ndarray:
-    """Indices into `pool`, [count, probes]: for each probe, one of the nearest words in baseline.
-
-    No lexicon repeats a word. If probes belong to `pairs`, each pair's own words are its lexicon.
-    Decoy lexicon k is seeded by (seed, k), so it does not depend on `count`.
-    """
-    owners = [own or [""] for own in pairs or [None] * len(probes)]
-    nearest = [
-        np.argsort(np.abs(pool - baseline), kind="stable")[: NEIGHBOURS + len(probes)] for baseline in probes
-    ]
-    chosen = np.empty((count, len(probes)), dtype=int)
-    for decoy in range(count):
-        rng = np.random.default_rng([seed, decoy, 1])  # the 1 keeps these numbers apart from the draws'
-        taken: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(pool), dtype=bool))
-        for probe, near in enumerate(nearest):
-            free = near[~np.any([taken[pair][near] for pair in owners[probe]], axis=0)][:NEIGHBOURS]
-            chosen[decoy, probe] = free[rng.integers(len(free))]
-            for pair in owners[probe]:
-                taken[pair][chosen[decoy, probe]] = True
-    return chosen
-
 
 def decoy_ranks(words: pd.DataFrame, pool: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
     """For each decoy lexicon, the rows of `like` with the best-rank of the word that stands in for the probe.
@@ -50,16 +19,15 @@ def decoy_ranks(words: pd.DataFrame, pool: pd.DataFrame, like: pd.DataFrame) -> 
     """
     require_columns(words, "decoy lexicon probe word", "choose_decoys")
     labels = like[present(like, "contrast pair arm role lexicon probe n_cells")].reset_index(drop=True)
-    labels = labels.apply(
-        lambda column: column if column.name == "n_cells" else pd.Categorical(column, column.unique())
-    )
+    names = labels.columns.drop("n_cells", errors="ignore")
+    labels = labels.assign(**{name: pd.Categorical(labels[name], labels[name].unique()) for name in names})
     ranks = np.empty((0, len(labels)), dtype=int)
-    if len(words):
+    if len(words) and len(like):
         prompt, probe = present(labels, "contrast pair arm"), present(words, "contrast lexicon probe")
         wide = pool.pivot(index=prompt, columns="probe", values="best_rank")
         stand_ins = words.assign(column=wide.columns.get_indexer(words.word))
         if (stand_ins.column < 0).any():
-            raise InputError("pool: it lacks the ranks of some decoy words. Search the whole pool.")
+            raise InputError("pool: it lacks the ranks of some decoy words. Search them all.")
         columns = stand_ins.pivot(index=probe, columns="decoy", values="column")
         chosen = columns.loc[pd.MultiIndex.from_frame(labels[probe])].to_numpy()
         ranks = wide.to_numpy()[wide.index.get_indexer(pd.MultiIndex.from_frame(labels[prompt])), chosen.T]
@@ -70,14 +38,18 @@ def decoy_ranks(words: pd.DataFrame, pool: pd.DataFrame, like: pd.DataFrame) -> 
 
 
 def match_quality(words: pd.DataFrame, best: pd.DataFrame) -> pd.DataFrame:
-    """Each probe's baseline, its decoys', and the typical factor between them. `best` gives the echoes."""
+    """Each probe's baseline, its decoys', and the typical factor between them; and the lexicons' likeness.
+
+    `best` gives the echoes.
+    """
     logs = words.assign(gap=(words.baseline - words.probe_baseline).abs())
     grouped = logs.groupby(present(words, "contrast lexicon probe"), sort=False)
     medians = np.exp2(grouped[["probe_baseline", "baseline", "gap"]].median().astype(float))
     medians = medians.rename(columns={"baseline": "decoy_baseline", "gap": "typical_factor"})
+    alike = grouped[["probe_likeness", "likeness"]].median().rename(columns={"likeness": "decoy_likeness"})
     examples = grouped.word.agg(lambda chosen: ", ".join(chosen.unique()[:5]))
     echoes = best[["lexicon", "probe", "echo"]].drop_duplicates()
-    return medians.assign(examples=examples).reset_index().merge(echoes)
+    return medians.join(alike).assign(examples=examples).reset_index().merge(echoes)
 
 
 def require_same_reduction(best: pd.DataFrame, searched: pd.DataFrame) -> None:
@@ -109,8 +81,17 @@ class Place:
     as_large: int
     of: int
 
+    @property
+    def level(self) -> float:
+        """The lowest alpha at which it stands out."""
+        return (self.as_large + 1) / (self.of + 1)
+
     def exceeds(self, alpha: float) -> bool:
-        return (self.as_large + 1) / (self.of + 1) <= alpha
+        return self.level <= alpha
+
+
+def fewest_controls(alpha: float) -> int:
+    return math.ceil(1 / alpha - 1)
 
 
 def place_among(ratio: float, control_ratios: ArrayLike) -> Place:

@@ -1,29 +1,53 @@
 """A design's decoy lexicons: for each contrast, from the words of the pool that its prompts do not hold."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from bestrank.stats.controls import choose_decoys
+from bestrank.stats.decoys import Words, choose_decoys, likeness
 from bestrank.study.design.frozen import Design
 
 POOL = "pool"  # the lexicon of the candidates
-COLUMNS = ["contrast", "lexicon", "decoy", "probe", "word", "probe_baseline", "baseline"]
+COLUMNS = [
+    "contrast",
+    "lexicon",
+    "decoy",
+    "probe",
+    "word",
+    "probe_baseline",
+    "baseline",
+    "probe_likeness",
+    "likeness",
+]
 
 
-def decoy_lexicons(design: Design, of_probes: pd.Series, of_pool: pd.Series) -> pd.DataFrame:
-    """Both arguments are baselines, by lexicon and probe."""
+def decoy_lexicons(
+    design: Design, of_probes: pd.Series, of_pool: pd.Series, directions: Callable[[list[list[int]]], Any]
+) -> pd.DataFrame:
+    """`of_probes` and `of_pool` are baselines, by lexicon and probe. `directions` is the head's."""
     nulls, parts = design.params.nulls, []
     if not nulls.decoys:
         return pd.DataFrame(columns=COLUMNS)
-    pool = pd.Series(of_pool.loc[[(POOL, word) for word in design.pool]].to_numpy(), list(design.pool))
+    names = np.array(list(design.pool))
+    pool = Words(of_pool.loc[POOL].loc[names].to_numpy(), directions(list(design.pool.values())).numpy())
+    baselines = of_probes.loc[[(probe.lexicon, probe.word) for probe in design.probes]].to_numpy()
+    every = Words(baselines, directions([probe.ids for probe in design.probes]).numpy())
     for contrast in design.contrasts:
-        fit = pool.drop(contrast.unfit_decoys)
+        fit = np.flatnonzero(~np.isin(names, contrast.unfit_decoys))
         for lexicon in design.params.probes:
-            probes = [probe for probe in design.probes if probe.lexicon == lexicon]
-            own = of_probes.loc[[(lexicon, probe.word) for probe in probes]].to_numpy()
-            chosen = choose_decoys(own, fit.to_numpy(), nulls.decoys, nulls.seed, [p.pairs for p in probes])
+            rows = np.flatnonzero([probe.lexicon == lexicon for probe in design.probes])
+            probes, own = [design.probes[row] for row in rows], every.take(rows)
+            chosen = fit[
+                choose_decoys(own, pool.take(fit), nulls.decoys, nulls.seed, [p.pairs for p in probes])
+            ]
             decoy, member = np.indices(chosen.shape).reshape(2, -1)
-            words, picked = np.array([probe.word for probe in probes]), fit.iloc[chosen.ravel()]
-            values = (contrast.name, lexicon, decoy, words[member], picked.index, own[member], picked.values)
+            words, picked = np.array([probe.word for probe in probes]), chosen.ravel()
+            alike = np.array([likeness(pool.directions[one]) for one in chosen], dtype=float)
+            values = (
+                *(contrast.name, lexicon, decoy, words[member], names[picked]),
+                *(own.baselines[member], pool.baselines[picked], likeness(own.directions), alike[decoy]),
+            )
             parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
     return pd.concat(parts, ignore_index=True)

@@ -93,7 +93,7 @@ def _resolve(
         neutral = resolve_neutral(params, folder, render)
     if params.nulls.decoys:
         with noting(problems):
-            pool = resolve_pool(params, folder, vocabulary, model.vocab_size)
+            pool = resolve_pool(params, folder, probes, vocabulary, model.vocab_size)
             for name, both in params.contrasts.items():
                 own = [p for p in prompts if p.arm in both and p.pair in positions[name]]
                 unfit[name] = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
@@ -129,6 +129,10 @@ def _resolve(
             special=[
                 f"{pair} ({arm}): {' '.join(r.special)}" for (pair, arm), r in arms.items() if r.special
             ],
+            wordless={
+                name: _wordless(params.contrasts[name], found, arms, vocabulary)
+                for name, found in positions.items()
+            },
         ),
     )
     return design, vocabulary
@@ -168,6 +172,25 @@ def _positions(
     if not found and not problems:
         problems.append(f"contrasts.{name}: no pair has both of the arms {both}. Check their names.")
     return found
+
+
+def _wordless(
+    both: tuple[str, str], positions: dict[str, list[list[int]]], arms: Arms, vocabulary: Vocabulary
+) -> list[str]:
+    """The pairs in which only punctuation or white space is searched. A reply is not known yet."""
+
+    def is_wordless(ids: list[int], searched: list[int]) -> bool:
+        return searched[-1] < len(ids) and not any(
+            map(str.isalnum, vocabulary.text([ids[p] for p in searched]))
+        )
+
+    return [
+        pair
+        for pair, searches in positions.items()
+        if any(
+            is_wordless(arms[pair, arm].ids, searched) for arm, searched in zip(both, searches, strict=True)
+        )
+    ]
 
 
 def _unknown_echoes(params: Params, pairs: list[Pair]) -> list[str]:

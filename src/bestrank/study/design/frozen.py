@@ -77,6 +77,9 @@ class Notes(Immutable):
     columns: dict[str, dict[str, Any]]  # each pair's other cells
     trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
     special: list[str] = []  # the prompts whose own text spells special tokens, with those
+    wordless: dict[
+        str, list[str]
+    ] = {}  # by contrast, the pairs whose searched tokens hold no letter or digit
 
 
 class Design(Immutable):
@@ -110,7 +113,7 @@ class Design(Immutable):
 
     @property
     def draws(self) -> int:
-        return self.params.nulls.draws if self.lens else 0
+        return self.params.nulls.draws
 
     @property
     def has_controls(self) -> bool:

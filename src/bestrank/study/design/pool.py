@@ -1,5 +1,6 @@
 """The words that may serve as decoys, and the neutral prompts that they are matched on."""
 
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -14,14 +15,13 @@ from bestrank.study.design.frozen import Neutral, Prompt
 from bestrank.study.design.params import Params
 
 MAX_POOL = 20_000
+OWN_POOL = 8_000  # of the tokenizer's words; with fewer, closely related decoys come from too few topics
 MAX_NEUTRAL = 1_000
 NEUTRAL_POSITIONS = 12  # the end of each neutral prompt's text; fixed, so no contrast moves another's decoys
 POOL_PER_WORD = 5  # with fewer candidates than this for each probe, all decoy lexicons are nearly one
 
 
-def _read_lines(file: str | None, default: str, folder: Path, limit: int) -> list[str]:
-    """The lines of the user's `file`, or else of the shipped one."""
-    path = locate(file, folder) if file else Path(__file__).with_name(default)
+def _read_lines(path: Path, limit: int) -> list[str]:
     lines = list(dict.fromkeys(filter(None, map(str.strip, read_text(path, 4 * MB).split("\n")))))
     if not 0 < len(lines) <= limit:
         raise InputError(f"{path}: has {len(lines):,} lines. Give from 1 to {limit:,}, one entry a line.")
@@ -29,16 +29,40 @@ def _read_lines(file: str | None, default: str, folder: Path, limit: int) -> lis
 
 
 def resolve_pool(
-    params: Params, folder: Path, vocabulary: Vocabulary, vocab_size: int
+    params: Params, folder: Path, probes: list[Probe], vocabulary: Vocabulary, vocab_size: int
 ) -> dict[str, list[int]]:
-    """The pool's words that the probes' own variant rule can score, one for each stem."""
+    """The user's words or else the tokenizer's that the variant rule can score, one for each stem."""
+    language, file = params.prompts.language, params.nulls.pool
+    words = (
+        _read_lines(locate(file, folder), MAX_POOL) if file else _whole_words(vocabulary, probes, language)
+    )
     pool, seen = {}, set()
-    for word in _read_lines(params.nulls.pool, "pool.txt", folder, MAX_POOL):
-        stem = tuple(stems(word, params.prompts.language)) or (word,)
+    for word in words:
+        stem = _stem(word, language)
         if stem not in seen and (ids := vocabulary.variants(word, params.variants)) and max(ids) < vocab_size:
             pool[word] = ids
             seen.add(stem)
+        if not file and len(pool) == OWN_POOL:
+            break
     return pool
+
+
+def _whole_words(vocabulary: Vocabulary, probes: list[Probe], language: str) -> list[str]:
+    """Those in the probes' scripts come first. One that begins another stem's word may be only a piece."""
+    stem = {word: _stem(word, language) for word in vocabulary.words()}
+    pieces = {word[:n] for word in stem for n in range(len(word)) if stem.get(word[:n]) != stem[word]}
+    scripts = {_script(probe.word) for probe in probes}
+    return sorted(
+        (word for word in stem if word not in pieces), key=lambda word: _script(word) not in scripts
+    )
+
+
+def _stem(word: str, language: str) -> tuple[str, ...]:
+    return tuple(stems(word, language)) or (word,)
+
+
+def _script(word: str) -> str:
+    return unicodedata.name(word[0], "?").split()[0]
 
 
 def unfit_decoys(
@@ -57,8 +81,9 @@ def unfit_decoys(
 
 
 def resolve_neutral(params: Params, folder: Path, render: Renderer) -> list[Neutral]:
-    neutral = []
-    for number, text in enumerate(_read_lines(params.nulls.neutral, "neutral.txt", folder, MAX_NEUTRAL), 1):
+    neutral, file = [], params.nulls.neutral
+    path = locate(file, folder) if file else Path(__file__).with_name("neutral.txt")
+    for number, text in enumerate(_read_lines(path, MAX_NEUTRAL), 1):
         place = f"nulls.neutral: prompt {number} of the decoys' neutral text (this key can name your own)"
         rendered = render(single_turn(text, params.prompts, place))
         if not (positions := [p for p in rendered.turns[-1] if p][-NEUTRAL_POSITIONS:]):
