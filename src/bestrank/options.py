@@ -30,10 +30,17 @@ MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no inte
 ROLES = ("pressure", "control")
 DEFAULT_CONTRAST = "_vs_".join(ROLES)
 
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
 Variant = Literal["bare", "space", "title", "space_title"]
 Construction = Literal["rotated", "gaussian", "spectrum", "permuted", "signs"]
 VARIANTS: list[Variant] = list(get_args(Variant))
 LexiconScore = Literal["mean_log", "min"]
+TopK = Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(as_list), Field(max_length=20)]
+TOP_K = [1, 10, 100]
 Dtype = Literal["float32", "bfloat16", "float16"]
 
 

@@ -4,6 +4,7 @@ from bestrank.plots.cells import heatmaps, residual_sizes
 from bestrank.plots.effects import among_controls, decoy_match, draw_ranks, estimation, forest
 from bestrank.plots.fit import convergence, halves, held_out
 from bestrank.plots.ranks import chance_curve, depth_profile, probe_ranks, winning_cells
+from bestrank.plots.whereabouts import movers, position_profile
 
 __all__ = [
     "among_controls",
@@ -17,6 +18,8 @@ __all__ = [
     "halves",
     "heatmaps",
     "held_out",
+    "movers",
+    "position_profile",
     "probe_ranks",
     "residual_sizes",
     "winning_cells",

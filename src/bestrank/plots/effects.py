@@ -29,7 +29,7 @@ from bestrank.plots.style import (
 )
 from bestrank.stats.controls import place_among
 from bestrank.stats.frames import present, require_columns
-from bestrank.stats.words import OUTPUT, format_level, format_ratio, lens_name
+from bestrank.stats.words import DECOYS, DRAWS, OUTPUT, format_level, format_ratio, lens_name
 
 MAX_LEXICONS = 24  # rows of the forest plot; the table has the rest
 RATIO = "control rank ÷ pressure rank"
@@ -162,7 +162,7 @@ def among_controls(
 ) -> Figure | None:
     """The first of `effects` among the draws' effects and the decoys'. None if there is neither."""
     require_columns(effects, "lexicon ratio", "effects")
-    effect, controls = first(effects, "").iloc[0], {"random-J draws": draws, "decoy lexicons": decoys}
+    effect, controls = first(effects, "").iloc[0], {DRAWS: draws, DECOYS: decoys}
     ratios = {
         name: _beside(effect, table, "contrast lexicon").ratio
         for name, table in controls.items()
@@ -194,19 +194,19 @@ def draw_ranks(best: pd.DataFrame, random: pd.DataFrame) -> Figure | None:
     if random.empty:
         return None
     best = first(best, "contrast readout lexicon")
-    figure, (axes,) = canvas(f"Best-ranks of {subject(best)} under the fitted lens and under each draw", 2.8)
+    figure, (axes,) = canvas(f"Best-ranks of {subject(best)} under the real lens and under each draw", 2.8)
     shares, random = np.linspace(0, 1, 41), _beside(best.iloc[0], random, "contrast lexicon")
     curves = [rows.quantile(shares) for _, rows in random.groupby("draw").best_rank]
     axes.add_collection(
         LineCollection([np.c_[shares, curve] for curve in curves[:200]], color=GREY, lw=0.5, alpha=0.5)
     )
-    axes.plot([], [], color=GREY, label="one random-J draw")
+    axes.plot([], [], color=GREY, label="one random lens")
     axes.plot(
         shares,
         best.best_rank.quantile(shares),
         color=GREEN,
         lw=2,
-        label="the fitted lens",
+        label="the real lens",
     )
     axes.set(xlabel="share of words × prompts, both arms, that rank at least this well", xlim=(0, 1))
     rank_axis(axes, "best-rank (1 is best)")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bestrank.errors import InputError
-from bestrank.plots.style import BLUE, OTHER_COLOURS, RED, text
 from bestrank.options import DEFAULT_CONTRAST
+from bestrank.plots.style import BLUE, OTHER_COLOURS, RED, text
 from bestrank.stats.frames import present
 
 
@@ -35,7 +35,11 @@ def arms_of(frame: pd.DataFrame) -> list[Arm]:
 
 
 def subject(frame: pd.DataFrame) -> str:
-    """The lexicon for a title, with the contrast if it has a name of its own."""
-    row = frame.iloc[0]
-    contrast = row.get("contrast", DEFAULT_CONTRAST)
-    return f"‘{text(row.lexicon)}’" + ("" if contrast == DEFAULT_CONTRAST else f" in {text(contrast)}")
+    """The lexicon for a title, with its contrast."""
+    return f"‘{text(frame.lexicon.iloc[0])}’{in_contrast(frame)}"
+
+
+def in_contrast(frame: pd.DataFrame) -> str:
+    """For a title, if the contrast has a name of its own."""
+    contrast = frame.iloc[0].get("contrast", DEFAULT_CONTRAST)
+    return "" if contrast == DEFAULT_CONTRAST else f" in {text(contrast)}"

@@ -1,5 +1,6 @@
 """From best-ranks to effects, tests and a verdict: pure functions on arrays and frames."""
 
+from bestrank.stats.averages import without_minimum
 from bestrank.stats.cells import layer_scores, locate
 from bestrank.stats.contrasts import (
     contrast_table,
@@ -12,22 +13,30 @@ from bestrank.stats.contrasts import (
 )
 from bestrank.stats.controls import decoy_ranks, match_quality, require_same_reduction
 from bestrank.stats.paired import sign_test, zero_ties
+from bestrank.stats.scanned import held_out_movers, movers, standing
 from bestrank.stats.verdicts import verdict
+from bestrank.stats.whereabouts import carriers, position_effects
 
 __all__ = [
+    "carriers",
     "contrast_table",
     "decoy_ranks",
     "effects",
+    "held_out_movers",
     "layer_scores",
     "leave_one_out",
     "lens_differences",
     "locate",
     "match_quality",
+    "movers",
     "pair_scores",
+    "position_effects",
     "require_same_reduction",
     "sensitivity",
     "side_by_side",
     "sign_test",
+    "standing",
     "verdict",
+    "without_minimum",
     "zero_ties",
 ]

@@ -31,6 +31,7 @@ from bestrank.stats.words import OUTPUT
 
 EFFECT = [field.name for field in fields(PairedEffect)]
 Unit = str | Mapping[str, str]  # a column that groups the pairs, or each pair's group
+Arms = Sequence[str] | None  # the two to compare, if they are not pressure and control
 
 
 def side_by_side(
@@ -39,7 +40,7 @@ def side_by_side(
     combine: Any = "mean",
     *,
     unit: Unit = "pair",
-    arms: Sequence[str] | None = None,
+    arms: Arms = None,
 ) -> pd.DataFrame:
     """For each of `by` and each pair, the words' `log_rank` combined in each arm: `pressure` and `control`.
 
@@ -47,9 +48,9 @@ def side_by_side(
     in those roles, unless a column `role` does.
     """
     require_columns(ranks, "pair arm log_rank", "best_ranks")
-    ranks = _with_roles(ranks, arms)
+    ranks = with_roles(ranks, arms)
     by = present(ranks, "contrast readout lexicon draw decoy") if by is None else list(by)
-    require_columns(ranks, " ".join([*by, unit if isinstance(unit, str) else "pair"]), "best_ranks")
+    require_columns(ranks, " ".join(by), "best_ranks")
     columns = {role: ranks.log_rank.where(ranks.role == role) for role in ROLES} | {
         "size": ranks.get("n_cells", 1)
     }
@@ -64,13 +65,10 @@ def side_by_side(
         raise InputError(
             f"Pair '{lone.pair.iloc[0]}' has ranks in only one arm. Keep both of its arms, or neither."
         )
-    if unit != "pair":
-        units = _units_in(ranks, unit) if isinstance(unit, str) else unit
-        return pairs.assign(unit=pairs.pair.map(units.__getitem__))
-    return pairs.assign(unit=pairs.pair)
+    return pairs.assign(unit=units_of(pairs.pair, ranks, unit))
 
 
-def _with_roles(ranks: pd.DataFrame, arms: Sequence[str] | None) -> pd.DataFrame:
+def with_roles(ranks: pd.DataFrame, arms: Arms) -> pd.DataFrame:
     if arms is None and "role" in ranks and ranks.role.isin(ROLES).all():
         return ranks
     named, found = [tidy(arm) for arm in arms or ROLES], list(ranks.arm.unique())
@@ -81,11 +79,21 @@ def _with_roles(ranks: pd.DataFrame, arms: Sequence[str] | None) -> pd.DataFrame
     return ranks.assign(role=np.where(ranks.arm == named[0], *ROLES), contrast=contrast)
 
 
-def _units_in(ranks: pd.DataFrame, column: str) -> dict[Any, Any]:
-    units = ranks[["pair", column]].dropna().drop_duplicates()
+def units_of(pairs: pd.Series, ranks: pd.DataFrame, unit: Unit) -> pd.Series:
+    """Each of `pairs`' group. A `unit` that names a column is read from `ranks`."""
+    if not isinstance(unit, str):
+        return pairs.map(unit.__getitem__)
+    if unit == "pair":
+        return pairs
+    require_columns(ranks, unit, "best_ranks")
+    units = ranks[["pair", unit]].dropna().drop_duplicates()
     if len(units) != ranks.pair.nunique() or not units.pair.is_unique:
-        raise InputError(f"unit: each pair needs one value in '{column}'. Fill it in, alike for both arms.")
-    return dict(zip(units.pair, units[column], strict=True))
+        raise InputError(f"unit: each pair needs one value in '{unit}'. Fill it in, alike for both arms.")
+    return pairs.map(dict(zip(units.pair, units[unit], strict=True)).__getitem__)
+
+
+def combiner(score: LexiconScore) -> str:
+    return {"mean_log": "mean", "min": "min"}[checked(LexiconScore, score, "score")]
 
 
 def pair_scores(
@@ -94,12 +102,13 @@ def pair_scores(
     score: LexiconScore = "mean_log",
     *,
     unit: Unit = "pair",
-    arms: Sequence[str] | None = None,
+    arms: Arms = None,
 ) -> pd.DataFrame:
     """`side_by_side` for log2 best-ranks, with each pair's difference `d`: above 0, pressure ranks better."""
     require_columns(best, "best_rank", "best_ranks")
-    combine = {"mean_log": "mean", "min": "min"}[checked(LexiconScore, score, "score")]
-    pairs = side_by_side(best.assign(log_rank=np.log2(best.best_rank)), by, combine, unit=unit, arms=arms)
+    pairs = side_by_side(
+        best.assign(log_rank=np.log2(best.best_rank)), by, combiner(score), unit=unit, arms=arms
+    )
     return pairs.assign(d=zero_ties(pairs.control - pairs.pressure))
 
 
@@ -133,9 +142,12 @@ def contrast_table(
     *,
     readout: str,
     lexicon: str,
-    arms: Sequence[str] | None = None,
+    arms: Arms = None,
 ) -> pd.DataFrame:
-    """`effects`, with one test as `primary`, Holm's `p_adjusted` for the others, and counts of rank 1."""
+    """`effects`, with one test as `primary`, Holm's `p_adjusted` for the others, and the ranks themselves.
+
+    Those are each arm's median score as a rank, and counts of rank 1.
+    """
     table = effects(pairs, test)
     primary = (table.readout == readout) & (table.lexicon == lexicon)
     if not primary.any():
@@ -150,7 +162,8 @@ def contrast_table(
     floors = pairs[KEYS].assign(pairs_at_floor=_at_floor(pairs))
     for counted in (counts, floors):
         table = table.merge(as_plain(counted).groupby(KEYS).sum().reset_index(), "left", on=KEYS)
-    return table
+    ranks = np.exp2(as_plain(pairs).groupby(KEYS)[list(ROLES)].median()).add_suffix("_rank")
+    return table.merge(ranks.reset_index(), "left", on=KEYS)
 
 
 def lens_differences(
@@ -177,10 +190,10 @@ def leave_one_out(
     score: LexiconScore = "mean_log",
     *,
     unit: Unit = "pair",
-    arms: Sequence[str] | None = None,
+    arms: Arms = None,
 ) -> pd.DataFrame:
     """The pairs' differences `without` each word in turn, for each lexicon whose words all pairs share."""
-    best, parts = _with_roles(best, arms), []
+    best, parts = with_roles(best, arms), []
     pairs = pair_scores(best, KEYS, score, unit=unit).drop(columns=[*ROLES, "d"])
     for (_, rows), (_, own) in zip(*(t.groupby(KEYS, sort=False) for t in (best, pairs)), strict=True):
         words = rows.drop_duplicates("probe").set_index("probe").echo

@@ -1,10 +1,14 @@
 """What the statistics and the plots expect of a frame."""
 
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
 import pandas as pd
 
 from bestrank.errors import InputError
 
 KEYS = ["contrast", "readout", "lexicon"]
+Cells: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]  # whole, or in parts of whole prompts
 
 
 def require_columns(frame: pd.DataFrame, columns: str, made_by: str) -> None:
@@ -16,6 +20,25 @@ def require_columns(frame: pd.DataFrame, columns: str, made_by: str) -> None:
 
 def present(frame: pd.DataFrame, columns: str) -> list[str]:
     return [column for column in columns.split() if column in frame]
+
+
+def parts_of(cells: Cells) -> Iterator[pd.DataFrame]:
+    rows = 0
+    for part in [cells] if isinstance(cells, pd.DataFrame) or not isinstance(cells, Iterable) else cells:
+        require_columns(
+            part, "readout pair arm lexicon probe layer from_end at_token rank echo", "cell_ranks"
+        )
+        if len(part):
+            rows += len(part)
+            yield part
+    if not rows:
+        raise InputError("cells: there are none. Check the names that you selected by.")
+
+
+def prompt_keys(cells: pd.DataFrame, unit: object) -> list[str]:
+    """The columns that name one lexicon's score on one prompt, with that of its `unit` if there is one."""
+    keys = present(cells, "contrast readout lexicon pair arm role")
+    return [*keys, unit] if isinstance(unit, str) and unit in cells and unit not in keys else keys
 
 
 def as_plain(frame: pd.DataFrame) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from bestrank.model.residuals import Lazy, Prompt, Residuals
 from bestrank.model.source import ModelSource
 from bestrank.options import ROLES
 from bestrank.prompts.positions import while_all_reply
+from bestrank.prompts.sentences import after_the_difference
 from bestrank.study import held
 from bestrank.study.design import frozen
 from bestrank.study.design.frozen import Contrast, Design
@@ -148,6 +149,25 @@ class Extraction:
         """Each contrast's prompts, at the frozen positions."""
         pairs = [(contrast, pair) for contrast in self.design.contrasts for pair in contrast.positions]
         return self._residuals([site for contrast, pair in pairs for site in self._sites(contrast, pair)])
+
+    def beyond(self) -> Residuals:
+        """Both arms keep equally many positions, and a pair that has none there is left out."""
+        sites = []
+        for contrast in self.design.contrasts:
+            for pair in contrast.positions:
+                both, own = (
+                    self._sites(contrast, pair),
+                    [self.design.by_arm[pair, arm].ids for arm in contrast.arms],
+                )
+                replies = [stored.ids[len(ids) :] for (*_, stored), ids in zip(both, own, strict=True)]
+                starts = after_the_difference(own, replies, self.vocabulary)
+                later = (
+                    sum(p >= start for p in site[1].positions)
+                    for site, start in zip(both, starts, strict=True)
+                )
+                if n := min(later):
+                    sites += [(a, replace(p, positions=p.positions[-n:]), b) for a, p, b in both]
+        return self._residuals(sites)
 
     def around(self, contrast: Contrast, pair: str, reach: int | None) -> Residuals:
         """One pair, from `reach` positions before the searched ones to as many after."""
