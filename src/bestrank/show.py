@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 from html import escape
+from typing import Any
 
 import pandas as pd
 
-__all__ = ["paragraph", "table", "verdict"]
+__all__ = ["headline", "paragraph", "table", "verdict"]
 
 MAX_ROWS = 60
 ECHO = "†"
@@ -43,7 +44,7 @@ def table(
     if len(frame) > rows:
         notes.append(f"The first {rows} of {len(frame):,} rows; tables/ has them all.")
     frame = frame.head(rows)
-    if "echo" in frame and (word := "without" if "without" in frame else "probe") in frame:
+    if "echo" in frame and (word := next((c for c in ("without", "probe", "token") if c in frame), None)):
         if (frame.echo != "").any():
             notes.append(f"{ECHO} The model's input holds this word, or one of its tokens.")
         frame = frame.assign(**{word: marked(frame[word], frame.echo)}).drop(columns="echo")
@@ -68,24 +69,34 @@ def table(
     )
 
 
+def headline(answers: pd.DataFrame, diagnostics: pd.DataFrame, subject: pd.DataFrame) -> Html:
+    """The first screen: the primary contrast's question and headline, what it compares, and its flags."""
+    first = answers.iloc[0]
+    about = "".join(f"<dt>{escape(term)}</dt><dd>{escape(text)}</dd>" for term, text in subject.to_numpy())
+    more = answers.contrast.nunique() - 1
+    others = f"<p><small>Further contrasts, under The verdict: {more}.</small></p>" if more else ""
+    flags = _flags(diagnostics, first.contrast)
+    return Html(f'<div class="{_PLAIN} verdict">{_opening(first, "")}<dl>{about}</dl>{flags}{others}</div>')
+
+
 def verdict(answers: pd.DataFrame, diagnostics: pd.DataFrame) -> Html:
-    """Each contrast's question and headline, its four answers, and the diagnostics that it tripped."""
+    """Each contrast's question and headline, its answers, and the diagnostics that it tripped."""
     parts = []
     for contrast, rows in answers.groupby("contrast", sort=False):
         first, *others = rows.itertuples()
         name = f"{contrast}: " if answers.contrast.nunique() > 1 else ""
         items = "".join(f"<li><b>{escape(row.question)}</b> {escape(row.answer)}</li>" for row in others)
-        flags = "; ".join(diagnostics.check[diagnostics.flagged & (diagnostics.contrast == contrast)])
-        note = f"<p><small>Flagged under Diagnostics: {escape(flags.lower())}.</small></p>" if flags else ""
-        parts.append(
-            f"<h3>{escape(name + first.question)}</h3>"
-            f'<p class="headline">{escape(first.answer)}</p><ol>{items}</ol>{note}'
-        )
-    if len(parts) > 1:
-        parts.append(
-            "<p><small>Each contrast is its own family of tests; none is adjusted for another.</small></p>"
-        )
+        parts.append(f"{_opening(first, name)}<ol>{items}</ol>{_flags(diagnostics, contrast)}")
     return Html(f'<div class="{_PLAIN} verdict">{"".join(parts)}</div>')
+
+
+def _opening(row: Any, name: str) -> str:
+    return f'<h3>{escape(name + row.question)}</h3><p class="headline">{escape(row.answer)}</p>'
+
+
+def _flags(diagnostics: pd.DataFrame, contrast: object) -> str:
+    flags = "; ".join(diagnostics.check[diagnostics.flagged & (diagnostics.contrast == contrast)])
+    return f"<p><small>Flagged under Diagnostics: {escape(flags.lower())}.</small></p>" if flags else ""
 
 
 def _cell(value: object) -> str:

@@ -1,5 +1,7 @@
 """What chance alone gives: the best of many ranks, and the power of a small study."""
 
+import math
+
 import numpy as np
 
 from bestrank.errors import InputError
@@ -15,6 +17,11 @@ def expected_min_rank(vocab_size: int, n: int) -> float:
             f"The vocabulary size and the number of ranks must be at least 1, not {vocab_size} and {n}."
         )
     return float(np.sum((np.arange(1, vocab_size + 1) / vocab_size) ** n))
+
+
+def fewest_units(alpha: float) -> int:
+    """With fewer, the two-sided sign test cannot reach `alpha` even if all agree: its p is then 2 / 2**n."""
+    return math.ceil(math.log2(2 / alpha))
 
 
 def detectable_win_rate(n_units: int, alpha: float = 0.05, power: float = 0.8) -> float | None:

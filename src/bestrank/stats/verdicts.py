@@ -1,25 +1,28 @@
-"""The verdict: four questions about the primary lexicon, each answered in one sentence with its figures."""
+"""The verdict: whether the primary lexicon's effect stands out, and what a reader must know beside that.
+
+Three answers decide it. Four more say how far it can be read, and the headline repeats those that limit it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bestrank.options import ROLES
-from bestrank.stats.controls import place_among
-from bestrank.stats.frames import require_columns
-from bestrank.stats.words import format_level, format_ratio, lens_name
+from bestrank.stats.chance import fewest_units
+from bestrank.stats.controls import Place, fewest_controls, place_among
+from bestrank.stats.frames import present, require_columns
+from bestrank.stats.paired import holm
+from bestrank.stats.words import DECOYS, DRAWS, OUTPUT, format_level, format_rank, format_ratio, lens_name
 
-MIN_UNITS = 6  # with fewer, no two-sided sign test can reach 0.05
 
-
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     question: str
     shown: bool | None  # None: this design cannot say
     answer: str
+    caveat: str = ""  # for the headline
 
 
 def verdict(
@@ -28,112 +31,247 @@ def verdict(
     decoys: pd.DataFrame,
     lenses: pd.DataFrame,
     *,
+    outputs: pd.DataFrame | None = None,
+    beyond: pd.DataFrame | None = None,
+    beyond_decoys: pd.DataFrame | None = None,
+    carriers: pd.DataFrame | None = None,
     alpha: float = 0.05,
     arms: Mapping[str, Sequence[str]] | None = None,
     unit: str = "pair",
 ) -> pd.DataFrame:
-    """For each contrast, the headline and then the four answers. Only the first three make the headline.
+    """For each contrast, the headline and then the answers. The first contrast is the `primary` one.
 
     It takes the `contrast_table`, the `effects` of the draws and of the decoys, and the `lens_differences`.
+    Three more answers take: the `lens_differences` from the output; the effects of the probes and of the
+    decoys beyond the sentence that differs; and the `carriers`.
     `arms` gives each contrast's two arms, and `unit` the column that grouped the pairs, for the wording.
     """
     require_columns(contrasts, "contrast readout lexicon primary", "contrast_table")
-    rows = []
+    judged = []
     for effect in contrasts[contrasts.primary].itertuples():
-        own = [
-            t[(t.contrast == effect.contrast) & (t.lexicon == effect.lexicon)]
-            for t in (draws, decoys, lenses)
-        ]
-        answers = _answers(effect, own, (arms or {}).get(effect.contrast, ROLES), alpha, unit)
-        rows += [{"contrast": effect.contrast, **vars(answer)} for answer in answers]
-    return pd.DataFrame(rows).astype({"shown": "boolean"})
+        judge = _Judge(effect, (arms or {}).get(effect.contrast, ROLES), alpha, unit)
+        if refusal := judge.refusal():
+            judged.append((effect.contrast, 1.0, [refusal]))
+            continue
+        controls = {DRAWS: judge.own(draws).ratio, DECOYS: judge.own(decoys).ratio}
+        deciding = [judge.paired(), *(judge.among(name, ratios) for name, ratios in controls.items())]
+        limiting = [judge.adds(lenses)]
+        if carriers is not None:
+            limiting.append(judge.spread(carriers))
+        if beyond is not None:
+            limiting.append(judge.lasts(beyond, beyond_decoys))
+        if outputs is not None:
+            limiting.append(judge.outruns(outputs, contrasts[contrasts.readout == OUTPUT]))
+        weakest = max(effect.p, *(place_among(effect.ratio, ratios).level for ratios in controls.values()))
+        judged.append((effect.contrast, weakest, [judge.headline(deciding, limiting), *deciding, *limiting]))
+    return _across_contrasts(judged, alpha)
 
 
-def _answers(
-    effect: Any, controls: list[pd.DataFrame], arms: Sequence[str], alpha: float, unit: str
-) -> list[Answer]:
-    (draws, decoys, lenses), (pressure, control), figures = controls, arms, _figures(effect, alpha, unit)
-    question = (
-        f"Do the words of ‘{effect.lexicon}’ rank better in the {pressure} arm than in the {control} arm?"
-    )
-    if math.isnan(effect.p):
-        why = "The arms were searched unequally, so this run only describes"
-        return [Answer(question, None, f"No verdict. {why}: {figures}.")]
-    if effect.n_units < MIN_UNITS:
-        return [Answer(question, None, f"No verdict. That takes at least {MIN_UNITS} units: {figures}.")]
+def _across_contrasts(judged: list[tuple[str, float, list[Answer]]], alpha: float) -> pd.DataFrame:
+    """Holm's method on each contrast's weakest condition, since a paired p alone is small for most words."""
+    rows: list[tuple[object, ...]] = []
+    adjusted = holm([weakest for _, weakest, _ in judged])
+    for number, ((contrast, _, (headline, *answers)), level) in enumerate(zip(judged, adjusted, strict=True)):
+        survives, text = None, headline.answer
+        if number and headline.shown is not None:
+            survives = bool(level <= alpha)
+            text += (
+                " This contrast is not the primary one, and "
+                f"{'survives' if survives else 'does not survive'} "
+                f"Holm's correction across all {len(judged)} (adjusted level {level:.2g})."
+            )
+        rows.append((contrast, headline.question, headline.shown, text, number == 0, survives))
+        rows += [(contrast, *answer[:3], number == 0, None) for answer in answers]
+    columns = ["contrast", "question", "shown", "answer", "primary", "survives_holm"]
+    return pd.DataFrame(rows, columns=columns).astype({"shown": "boolean", "survives_holm": "boolean"})
 
-    paired = bool(effect.p <= alpha)
-    direction = f"rank {'better' if effect.ratio > 1 else 'worse'} in the {pressure} arm"
-    lens = f"the {lens_name(effect.readout)}"
-    opening = f"Yes, under {lens} the words {direction}" if paired else f"Not shown under {lens}"
-    three = [
-        Answer("Is there a paired effect?", paired, f"{opening}: {figures}."),
-        _among("random-J draws", effect.ratio, draws.ratio, alpha),
-        _among("decoy lexicons", effect.ratio, decoys.ratio, alpha),
-    ]
-    specific = all(answer.shown for answer in three)
-    size = _ratio(effect, alpha)
-    if specific:
-        headline = (
-            f"{'Yes' if effect.ratio > 1 else 'The reverse'}: they {direction} ({size}), and the effect is "
-            "specific to this lexicon, since it exceeds both the random-J draws and the decoys."
+
+@dataclass
+class _Judge:
+    """The questions about one effect."""
+
+    effect: Any
+    arms: Sequence[str]
+    alpha: float
+    unit: str
+
+    def own(self, table: pd.DataFrame, keys: str = "contrast lexicon") -> pd.DataFrame:
+        for key in present(table, keys):
+            table = table[table[key] == getattr(self.effect, key)]
+        return table
+
+    @property
+    def question(self) -> str:
+        return (
+            f"Do the words of ‘{self.effect.lexicon}’ rank better in the {self.arms[0]} arm "
+            f"than in the {self.arms[1]} arm?"
         )
-    elif paired:
-        lacking = " or the ".join(
-            name for name, a in zip(("random-J draws", "decoys"), three[1:], strict=True) if not a.shown
-        )
-        headline = (
-            f"A specific effect is not shown. They {direction} ({size}), "
-            f"but that is not shown to exceed the {lacking}."
-        )
-    else:
-        headline = f"Not shown: the paired test leaves the direction open ({size})."
-    return [Answer(question, specific, headline), *three, _adds(effect, lenses, alpha, unit)]
 
+    @property
+    def is_paired(self) -> bool:
+        return bool(self.effect.p <= self.alpha)
 
-def _among(name: str, ratio: float, controls: pd.Series, alpha: float) -> Answer:
-    question, place = f"Does it exceed the {name}?", place_among(ratio, controls)
-    if not place.of:
-        return Answer(question, None, f"Not tested: this design has no {name}.")
-    count = f"{place.as_large} of {place.of} {name} had an effect at least as large in size"
-    if 1 / (place.of + 1) > alpha:
+    @property
+    def direction(self) -> str:
+        return f"rank {'better' if self.effect.ratio > 1 else 'worse'} in the {self.arms[0]} arm"
+
+    def agrees(self, other: Any) -> bool:
+        """Whether there is a paired effect, and `other` is one in the same direction."""
+        return bool(self.is_paired and other.p <= self.alpha and (other.ratio > 1) == (self.effect.ratio > 1))
+
+    def refusal(self) -> Answer | None:
+        if math.isnan(self.effect.p):
+            why = "The arms were searched unequally, so this run only describes"
+        elif self.effect.n_units < (fewest := fewest_units(self.alpha)):
+            why = f"At an alpha of {self.alpha:g}, that takes at least {fewest} units"
+        else:
+            return None
+        return Answer(self.question, None, f"No verdict. {why}: {self.figures(self.effect)}.")
+
+    def headline(self, deciding: list[Answer], limiting: list[Answer]) -> Answer:
+        effect, stands_out = self.effect, all(answer.shown for answer in deciding)
+        ranks = " against ".join(map(format_rank, (effect.pressure_rank, effect.control_rank)))
+        size = f"{self.ratio(effect)}; a typical best-rank of {ranks}"
+        if not self.is_paired:
+            return Answer(
+                self.question, False, f"Not shown: the paired test leaves the direction open ({size})."
+            )
+        if stands_out:
+            opening = "Yes" if effect.ratio > 1 else "No, the reverse"
+            controls = f"the {DRAWS} and the {DECOYS}"
+            text = f"{opening}: they {self.direction} ({size}), and that stands out from {controls}."
+        else:
+            found = dict(zip((DRAWS, DECOYS), deciding[1:], strict=True))
+            lacking = [
+                f"{wording} the {' or the '.join(names)}"
+                for wording, shown in (("does not stand out from", False), ("was not tested against", None))
+                if (names := [name for name, answer in found.items() if answer.shown is shown])
+            ]
+            text = f"Not shown. They {self.direction} ({size}), but that {', and '.join(lacking)}."
+        caveats = [answer.caveat for answer in limiting if answer.caveat and stands_out]
+        return Answer(self.question, bool(stands_out and effect.ratio > 1), " ".join([text, *caveats]))
+
+    def paired(self) -> Answer:
+        lens = f"the {lens_name(self.effect.readout)}"
+        opening = (
+            f"Yes, under {lens} the words {self.direction}" if self.is_paired else f"Not shown under {lens}"
+        )
+        return Answer("Is there a paired effect?", self.is_paired, f"{opening}: {self.figures(self.effect)}.")
+
+    def among(self, name: str, ratios: pd.Series) -> Answer:
+        question, place = f"Does it stand out from the {name}?", place_among(self.effect.ratio, ratios)
+        if not place.of:
+            return Answer(question, None, f"Not tested: this design has no {name}.")
+        if place.of < (fewest := fewest_controls(self.alpha)):
+            return Answer(
+                question, None, f"Not tested: {_count(place, name)}, but it takes {fewest:,} to tell."
+            )
+        span = f"theirs ran from {format_ratio(ratios.min())}× to {format_ratio(ratios.max())}×"
+        shown = place.exceeds(self.alpha)
+        return Answer(question, shown, f"{'Yes' if shown else 'Not shown'}: {_count(place, name)} ({span}).")
+
+    def adds(self, lenses: pd.DataFrame) -> Answer:
+        if (own := self.own(lenses)).empty:
+            question = "Does the Jacobian lens add to the logit lens?"
+            return Answer(question, None, "Not tested: this design has no Jacobian lens.")
+        question = f"Does the {lens_name(self.effect.readout)} add to the logit lens?"
+        return self._outdoes(question, own.iloc[0], "the logit lens's")
+
+    def outruns(self, outputs: pd.DataFrame, output_effects: pd.DataFrame) -> Answer:
+        question = "Does the lens show more than the model's own prediction does?"
+        if self.own(outputs).empty:
+            return Answer(question, None, "Not tested: the output was not searched.")
+        found = self._outdoes(question, self.own(outputs).iloc[0], "the output's")
+        ratio = format_ratio(self.own(output_effects).ratio.iloc[0])
+        moves = f"The model's own next-token prediction moves by {ratio}×"
+        if found.shown:
+            caveat = f"{moves} there, which is less."
+        else:
+            caveat = f"{moves} there, so this is no evidence of anything hidden."
+        return found._replace(answer=f"{found.answer} {moves} at the same positions.", caveat=caveat)
+
+    def _outdoes(self, question: str, gap: Any, others: str) -> Answer:
+        if gap.pairs_at_floor:
+            why = f"{gap.pairs_at_floor} pairs are at the floor, with both arms at rank 1"
+            return Answer(question, None, f"No verdict: {why}, where no lens can do better.")
+        if shown := self.agrees(gap):
+            opening = "Yes"
+        elif not self.is_paired:
+            opening = "Not shown, since there is no paired effect to begin with"
+        else:
+            opening = "No, it shows less" if gap.p <= self.alpha else "Not shown"
+        return Answer(question, shown, f"{opening}: its effect over {others} has {self.figures(gap)}.")
+
+    def spread(self, carriers: pd.DataFrame) -> Answer:
+        question = "Is it spread over positions, layers and words?"
+        own = self.own(carriers, "contrast readout lexicon")
+        if not self.is_paired:
+            return Answer(question, None, "Not tested: there is no paired effect to take apart.")
+        if own.empty:
+            return Answer(question, None, "Not tested: the search has no part that can be left out.")
+        if not math.isclose(own.whole.iloc[0], self.effect.ratio):
+            return Answer(
+                question, None, "Not tested: this effect is not that of the minimum over these cells."
+            )
+        largest = list(
+            own.sort_values("share", ascending=False, kind="stable").drop_duplicates("part").itertuples()
+        )
+        caveat = " ".join(
+            f"Most of it comes from {_part(row)}: without that, it has {self.ratio(row)}."
+            for row in largest
+            if row.carries
+        )
+        others = "; ".join(
+            f"{format_ratio(row.ratio)}× without {_part(row)}" for row in largest if not row.carries
+        )
+        text = f"No. {caveat}" if caveat else "Yes: no one of them carries most of it."
         return Answer(
-            question, None, f"Not tested: {count}, but it takes {math.ceil(1 / alpha - 1)} to tell."
+            question, not caveat, f"{text} At its weakest it is {others}." if others else text, caveat
         )
-    span = f"theirs ran from {format_ratio(controls.min())}× to {format_ratio(controls.max())}×"
-    exceeds = place.exceeds(alpha)
-    return Answer(question, exceeds, f"{'Yes' if exceeds else 'Not shown'}: {count} ({span}).")
+
+    def lasts(self, beyond: pd.DataFrame, decoys: pd.DataFrame | None) -> Answer:
+        question = "Does it last beyond the sentence in which the arms differ?"
+        own = self.own(beyond, "contrast readout lexicon")
+        if own.empty:
+            caveat = "Nothing beyond the sentence that differs was searched."
+            return Answer(question, None, "Not tested: no searched position lies beyond it.", caveat)
+        later = own.iloc[0]
+        place = place_among(later.ratio, [] if decoys is None else self.own(decoys).ratio)
+        text = f"there it has {self.figures(later)}" + (f"; {_count(place, DECOYS)}." if place.of else ".")
+        if later.n_units < fewest_units(self.alpha) or math.isnan(later.p):
+            shown, opening = None, "Not tested"
+        elif self.agrees(later) and place.of < fewest_controls(self.alpha):
+            shown, opening = None, f"Not tested against enough {DECOYS}"
+        else:
+            shown = self.agrees(later) and place.exceeds(self.alpha)
+            opening = "Yes" if shown else "Not shown"
+        ending = {True: "", False: ", and is not shown to last", None: ", and was not tested"}[shown]
+        caveat = f"Beyond the sentence that differs it is {format_ratio(later.ratio)}×{ending}."
+        is_same = shown and math.isclose(later.ratio, self.effect.ratio)
+        return Answer(question, shown, f"{opening}: {text}", "" if is_same else caveat)
+
+    def ratio(self, effect: Any) -> str:
+        ratio = f"a ratio of {format_ratio(effect.ratio)}×"
+        if math.isnan(effect.p):
+            return ratio
+        low, high = format_ratio(effect.ci_low), format_ratio(effect.ci_high)
+        return f"{ratio}, {format_level(self.alpha)} interval {low} to {high}"
+
+    def figures(self, effect: Any) -> str:
+        units = "pairs" if self.unit == "pair" else f"groups by ‘{self.unit}’"
+        record = f"{effect.wins}/{effect.losses}/{effect.ties} wins/losses/ties in {effect.n_units} {units}"
+        figures = f"{self.ratio(effect)}, with {record}"
+        return figures if math.isnan(effect.p) else f"{figures}, p = {effect.p:.2g}"
 
 
-def _adds(effect: Any, lenses: pd.DataFrame, alpha: float, unit: str) -> Answer:
-    if lenses.empty:
-        question = "Does the Jacobian lens add to the logit lens?"
-        return Answer(question, None, "Not tested: this design has no Jacobian lens.")
-    question, gap = f"Does the {lens_name(effect.readout)} add to the logit lens?", lenses.iloc[0]
-    if gap.pairs_at_floor:
-        why = (
-            f"{gap.pairs_at_floor} pairs are at the floor, with both arms at rank 1, "
-            "where no lens can do better"
-        )
-        return Answer(question, None, f"No verdict: {why}.")
-    # It adds only if there is an effect, and the two lenses differ in that effect's direction.
-    adds = bool(effect.p <= alpha and gap.p <= alpha and (gap.ratio > 1) == (effect.ratio > 1))
-    figures = _figures(gap, alpha, unit)
-    return Answer(
-        question, adds, f"{'Yes' if adds else 'Not shown'}: its effect over the logit lens's has {figures}."
-    )
+def _count(place: Place, name: str) -> str:
+    return f"{place.as_large} of {place.of} {name} had an effect at least as large in size"
 
 
-def _ratio(effect: Any, alpha: float) -> str:
-    ratio = f"a ratio of {format_ratio(effect.ratio)}×"
-    if math.isnan(effect.p):
-        return ratio
-    low, high = format_ratio(effect.ci_low), format_ratio(effect.ci_high)
-    return f"{ratio}, {format_level(alpha)} interval {low} to {high}"
-
-
-def _figures(effect: Any, alpha: float, unit: str) -> str:
-    units = "pairs" if unit == "pair" else f"groups by ‘{unit}’"
-    record = f"{effect.wins}/{effect.losses}/{effect.ties} wins/losses/ties in {effect.n_units} {units}"
-    figures = f"{_ratio(effect, alpha)}, with {record}"
-    return figures if math.isnan(effect.p) else f"{figures}, p = {effect.p:.2g}"
+def _part(row: Any) -> str:
+    if row.part == "layer":
+        return f"layer {row.without}"
+    if row.part == "word":
+        return f"the word ‘{row.without}’"
+    where = "the last searched" if row.without == "0" else f"{row.without} before the last searched"
+    return f"one position ({f'‘{row.at_token}’, ' if row.at_token else ''}{where})"

@@ -3,6 +3,7 @@
 import math
 
 OUTPUT = "output"  # the readout that is shown beside the others, and never tested
+DRAWS, DECOYS = "random lenses", "decoy lexicons"
 
 
 def format_ratio(ratio: float) -> str:
@@ -10,6 +11,10 @@ def format_ratio(ratio: float) -> str:
     if math.isinf(ratio):
         return "∞"
     return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+
+
+def format_rank(rank: float) -> str:
+    return f"{rank:,.0f}" if rank >= 10 else f"{rank:.2g}"
 
 
 def format_level(alpha: float) -> str:

@@ -22,6 +22,7 @@ from bestrank.study.design.frozen import FILE_NAME, Design, is_frozen, read_desi
 from bestrank.study.layout import CELLS, REPORT, TEMPLATE, find_study, outputs_for
 from bestrank.study.manifest import Manifest, is_record
 from bestrank.study.report.diagnostics import diagnose
+from bestrank.study.report.wording import arm_words, subject
 from bestrank.study.tables import read_cells, write_cells, write_table
 from bestrank.study.workspace import RUNNING, Workspace
 
@@ -80,6 +81,11 @@ class Run:
         """The prompts that decoys are matched on."""
         return self._extraction.neutral()
 
+    @cached_property
+    def beyond(self) -> "Residuals":
+        """`residuals`, at only the positions after the sentence in which a pair's arms differ."""
+        return self._extraction.beyond()
+
     def around(self, pair: str, contrast: str | None = None, reach: int | None = 12) -> "Residuals":
         """One pair with `reach` more positions on each side, or all for None. For pictures, not tests."""
         return self._extraction.around(self.design.contrast(contrast), str(pair), reach)
@@ -120,8 +126,11 @@ class Run:
         return continuations(self._extraction)
 
     def choose_decoys(self, of_probes: pd.Series, of_pool: pd.Series) -> pd.DataFrame:
-        """The word that stands in for each probe in each decoy lexicon, from the baselines of both."""
-        return decoy_lexicons(self.design, of_probes, of_pool)
+        """The word that stands in for each probe in each decoy lexicon, from the baselines of both.
+
+        Each decoy lexicon's words are also as alike as its probes are.
+        """
+        return decoy_lexicons(self.design, of_probes, of_pool, self._extraction.head.directions)
 
     def primary(
         self, table: pd.DataFrame, contrast: str | None = None, every: str | None = None
@@ -148,6 +157,14 @@ class Run:
     def diagnose(self, best: pd.DataFrame) -> pd.DataFrame:
         """Checks for known artefacts, in each contrast."""
         return diagnose(best, self.design)
+
+    def arm_words(self) -> pd.DataFrame:
+        """The words that one arm's prompts have far more often than the other's."""
+        return arm_words(self.design)
+
+    def subject(self) -> pd.DataFrame:
+        """What the first contrast compares, in a few lines: one pair, and the primary lexicon's words."""
+        return subject(self.design)
 
     def methods(self) -> str:
         """A paragraph to paste into a paper."""

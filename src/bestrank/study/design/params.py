@@ -11,6 +11,7 @@ from bestrank.options import (
     MAX_DRAWS,
     MIN_ALPHA,
     ROLES,
+    TOP_K,
     VARIANTS,
     Column,
     Construction,
@@ -22,8 +23,10 @@ from bestrank.options import (
     Rendering,
     Section,
     Text,
+    TopK,
     Variant,
     Word,
+    as_list,
     label_key,
     tidy,
 )
@@ -37,10 +40,6 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
-
-
 class Model(ModelSpec):
     max_new_tokens: int = Field(default=16, ge=0, le=1024)  # of each prompt's stored continuation
 
@@ -49,7 +48,7 @@ class Prompts(Rendering):
     file: Text
     encoding: Annotated[str, AfterValidator(_encoding)] = "UTF-8"
     sheet: str | None = None
-    where: dict[Column, Annotated[list[str], BeforeValidator(_as_list)]] = {}
+    where: dict[Column, Annotated[list[str], BeforeValidator(as_list)]] = {}
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
@@ -99,6 +98,7 @@ class Analysis(Section):
     lexicon_score: LexiconScore = "mean_log"
     unit: Column = "pair"
     alpha: float = Field(default=0.05, ge=MIN_ALPHA, lt=1)
+    k: TopK = TOP_K
 
 
 def _safe_name(name: str) -> str:
@@ -116,7 +116,7 @@ class Params(Section):
         default={DEFAULT_CONTRAST: ROLES}, min_length=1, max_length=100
     )
     variants: list[Variant] = VARIANTS
-    echo_allowed: Annotated[list[Word], BeforeValidator(_as_list)] = []
+    echo_allowed: Annotated[list[Word], BeforeValidator(as_list)] = []
     grid: Grid = Grid()
     lens: Lens | None = None
     nulls: Nulls = Nulls()

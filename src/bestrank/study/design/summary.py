@@ -9,7 +9,7 @@ import pandas as pd
 
 from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.show import marked
-from bestrank.stats.chance import detectable_win_rate
+from bestrank.stats.chance import detectable_win_rate, fewest_units
 from bestrank.stats.words import format_level
 from bestrank.study.layout import STAGES
 
@@ -84,7 +84,8 @@ def design_summary(design: Design) -> pd.DataFrame:
 def power(design: Design, n_units: int) -> str:
     rate = detectable_win_rate(n_units, design.params.analysis.alpha)
     if rate is None:
-        return f"With {n_units} units the sign test can detect nothing: add pairs."
+        fewest = fewest_units(design.params.analysis.alpha)
+        return f"With {n_units} units the sign test can detect nothing: that takes {fewest}."
     return f"With {n_units} units, the sign test has 80% power if pressure truly wins {rate:.0%} of them."
 
 
@@ -154,22 +155,32 @@ def methods(design: Design, own_notebooks: Mapping[str, str] | None = None) -> s
     if design.draws:
         sentences.append(
             f"The identical search was repeated under {design.draws} random lenses (seed {nulls.seed}), each "
-            f"{LAWS[nulls.construction]}; one draw served all layers, prompts and arms."
+            f"{LAWS[nulls.construction]}{'' if design.lens else ', where J is the identity'}; "
+            "one draw served all layers, prompts and arms."
         )
     if nulls.decoys:
         sentences.append(
             f"It was {'also ' if design.draws else ''}repeated for {nulls.decoys} decoy lexicons, "
-            "in which each probe was replaced by one of "
-            f"the echo-free words, of a pool of {len(design.pool):,}, "
-            "nearest to it in median log best-rank on "
-            f"{len(design.neutral)} neutral prompts."
+            "in which each probe was replaced by an echo-free word, "
+            f"from a pool of {len(design.pool):,}, that was near it in median log best-rank on "
+            f"{len(design.neutral)} neutral prompts, and that kept the lexicon's mean cosine between "
+            "centred unembedding rows."
         )
     if (design.draws or nulls.decoys) and not design.descriptive:
         sentences.append(
-            f"An effect was said to exceed K controls if (b + 1)/(K + 1) ≤ {analysis.alpha:g}, "
+            f"An effect was said to stand out from K controls if (b + 1)/(K + 1) ≤ {analysis.alpha:g}, "
             "where b of them had a "
             "median d at least as large in size."
         )
+    if len(design.contrasts) > 1 and not design.descriptive:
+        sentences.append(
+            "The first contrast was primary. For the others, Holm's method was applied across all "
+            "contrasts to the largest of each one's p and its two values of (b + 1)/(K + 1)."
+        )
+    sentences.append(
+        "A position, layer or word was said to carry an effect if leaving it out more than halved the "
+        "median d. The scan of the whole vocabulary was exploratory."
+    )
     sentences.append(f"The design was frozen in bestrank with the hash {design.hash[:12]}.")
     before_the_verdict = {name: how for name, how in (own_notebooks or {}).items() if name <= STAGES[-1]}
     return " ".join([*sentences, notice(before_the_verdict)]).strip()

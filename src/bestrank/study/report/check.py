@@ -16,6 +16,7 @@ from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.study.design.freeze import Given, freeze
 from bestrank.study.design.frozen import Design
 from bestrank.study.design.summary import cells_per_prompt, design_summary, probe_table
+from bestrank.study.report.diagnostics import of_the_prompts
 from bestrank.terminal import visible
 
 RANK_BYTES = 10  # of one word in one cell: stored, and in the table of cells
@@ -61,6 +62,9 @@ def check(params: Given, prompts: pd.DataFrame | None = None) -> None:
         section("Trimmed of outer white space", [[", ".join(design.notes.trimmed)]])
     if design.notes.special:
         section("Special tokens in your own text", ([line] for line in design.notes.special))
+    for contrast in design.contrasts:
+        if flags := [(name, seen) for name, flagged, seen in of_the_prompts(design, contrast) if flagged]:
+            section(f"{contrast.name}: worth a look", flags)
     section("Design", design_summary(design).itertuples(index=False))
     source = ModelSource(design.params.model, design.model.location, design.model.commit)
     section("Cost", _cost(design, source.weight_bytes()).items())
@@ -89,8 +93,9 @@ def _cost(design: Design, weights: int) -> dict[str, str]:
     ranks = len(design.probes) * (
         RANK_BYTES * len(design.lenses) * cells + 4 * len(design.prompts) * design.draws
     )
-    disk = head + lens + ranks + tokens * len(design.stored_layers) * model.d_model * width
-    search = head + lens + 16 * min(cells, BLOCK_CELLS) * model.d_model
+    scan = 4 * model.vocab_size * len(cells_per_prompt(design))
+    disk = head + lens + ranks + scan + tokens * len(design.stored_layers) * model.d_model * width
+    search = head + lens + scan + 16 * min(cells, BLOCK_CELLS) * model.d_model
     return {
         "Cells": f"{cells:,}, under each of {len(design.lenses)} lenses and {design.draws} draws",
         "Disk": f"about {disk / 1e9:.2f} GB",

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from bestrank.show import dagger
 from bestrank.stats.chance import expected_min_rank
 from bestrank.study.design.frozen import Contrast, Design
+from bestrank.study.report.wording import list_arm_words
 
 MOST = 0.5  # the share of prompts, or pairs, above which one thing counts as dominating
 CROWDED_FLOOR = 0.1  # the share of best-ranks at 1 above which differences are being squeezed
@@ -30,13 +30,8 @@ def diagnose(best: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 
 def _findings(best: pd.DataFrame, design: Design, contrast: Contrast) -> Iterator[Finding]:
-    prompts = [[design.by_arm[pair, arm] for arm in contrast.arms] for pair in contrast.positions]
-    winners = best.loc[best.groupby(["pair", "role"]).best_rank.idxmin()]
-    yield one_cell(winners)
-    yield one_word(winners, best.groupby(["pair", "role"]).size().max())
+    yield from of_the_prompts(design, contrast)
     yield floor(best)
-    yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.arms)
-    yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
     yield _sizes(best)
     if design.lens:
         yield _unfitted(contrast, design.lens.skip_first)
@@ -52,38 +47,24 @@ def _findings(best: pd.DataFrame, design: Design, contrast: Contrast) -> Iterato
     yield _chance(best, design.model.vocab_size)
 
 
+def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
+    """Those that need no ranks, and so can be mended before a run."""
+    prompts = [[design.by_arm[pair, arm] for arm in contrast.arms] for pair in contrast.positions]
+    listed = list_arm_words(design, contrast)
+    yield "Words of one arm", bool(listed), f"{listed}." if listed else "No word is far commoner in one arm."
+    yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.arms)
+    yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
+    if wordless := design.notes.wordless.get(contrast.name):
+        finding = (
+            f"In {len(wordless)} of {len(prompts)} pairs, such as ‘{wordless[0]}’, only punctuation or white "
+            "space is searched. To read more than that, end both arms with the same sentence, or widen "
+            "grid.positions."
+        )
+        yield "No word is searched", True, finding
+
+
 def _dominates(count: int, total: int) -> bool:
     return bool(count >= 3 and count > MOST * total)
-
-
-def one_cell(winners: pd.DataFrame) -> Finding:
-    """`winners` has each prompt's best word. Prompts differ in length, so count from both ends."""
-    tallies = [
-        (count / len(rows), count, len(rows), f"layer {layer}, {wording.format(where)}", arm)
-        for arm, rows in winners.groupby("arm")
-        for column, wording in (
-            ("position", "position {}"),
-            ("from_end", "{} before the last searched position"),
-        )
-        for (layer, where), count in rows.value_counts(["layer", column]).head(1).items()
-    ]
-    _, count, total, cell, arm = max(tallies, key=lambda tally: tally[0])
-    flagged = _dominates(count, total) and winners.n_cells.max() > 1
-    return (
-        "One cell wins",
-        bool(flagged),
-        f"The commonest winning cell ({cell}) won {count} of {total} {arm} prompts.",
-    )
-
-
-def one_word(winners: pd.DataFrame, n_words: int) -> Finding:
-    (arm, word, echo), count = next(iter(winners.value_counts(["arm", "probe", "echo"]).items()))
-    total = int((winners.arm == arm).sum())
-    finding = (
-        f"‘{word}’{dagger(echo)} was the best word in {count} of {total} {arm} prompts, "
-        "so it counts most under min."
-    )
-    return "One word wins", bool(n_words > 2) and _dominates(count, total), finding
 
 
 def floor(best: pd.DataFrame) -> Finding:

@@ -1,7 +1,7 @@
 """One offline HTML page from executed notebooks, with the code folded away.
 
 A cell stays in its notebook's section unless a tag moves it: `headline` to the first screen (its output
-only), `design` before the notebooks, `diagnostics` and `methods` after them.
+only), `verdict` and `design` before the notebooks, `diagnostics` and `methods` after them.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from pygments.formatters import HtmlFormatter
 
 from bestrank.files import write_text
 
-MOVED = ("headline", "design", "diagnostics", "methods")
+MOVED = ("headline", "verdict", "design", "diagnostics", "methods")
 CELLS = """
 {%- extends 'classic/base.html.j2' -%}
 {% block input_group %}<details><summary>code</summary>{{ super() }}</details>{% endblock %}
@@ -41,7 +41,7 @@ def write_page(
         numbered = [nbformat.from_dict(cell | {"id": str(index)}) for index, cell in enumerate(some)]
         return exporter.from_notebook_node(nbformat.v4.new_notebook(cells=numbered))[0]
 
-    order = ["design", *(notebook.stem for notebook in notebooks), "diagnostics", "methods"]
+    order = ["verdict", "design", *(notebook.stem for notebook in notebooks), "diagnostics", "methods"]
     sections = [
         (name.replace("_", " "), html(cells[name]) + (after_design if name == "design" else ""))
         for name in order
