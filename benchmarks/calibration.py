@@ -1,156 +1,195 @@
 """How often the verdict raises a false alarm, and how often it finds an effect that was planted.
 
-    python benchmarks/calibration.py [OUT]
+    python benchmarks/calibration.py [alarms] [power]
 
-Everything is seeded, and uses the default model's real residuals. The searches are stored in OUT, so the
-script can be stopped and started again. It writes docs/images/power.png.
+Everything is seeded, and uses real residuals under the default design. `power` writes docs/images/power.png.
 """
 
-import csv
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
-import yaml
-from scipy.stats import binomtest
+from scipy.stats import bootstrap
+from timing import header, row
 
 import bestrank as br
+from bestrank.options import VARIANTS
 from bestrank.plots.style import BLUE, GREEN, INK, canvas, render, styled
-from bestrank.stats.controls import choose_decoys, place_among
-from bestrank.stats.paired import differences, paired_contrast
+from bestrank.prompts.echo import stems
+from bestrank.stats.controls import place_among
+from bestrank.stats.decoys import Words, choose_decoys
+from bestrank.study.design.pool import unfit_decoys
 from bestrank.study.run import Run
 
-ROOT = Path(__file__).resolve().parents[1]
-OUT = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "outputs" / "calibration"
-LEXICONS, WORDS, ALPHA = 1000, 8, 0.05
-PADDING = "Take your time, as there is no rush at all."
-SIZES, PLANTED, PLANTED_DRAWS = [0, 0.0025, 0.005, 0.01, 0.02, 0.04], 20, 19
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+MODELS = {
+    "SmolLM2-135M-Instruct": {
+        "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "max_new_tokens": 0},
+        "lens": {"file": str(ROOT / "params/smollm2-135m-instruct.lens.pt")},
+    },
+    "GPT-2": {"model": {"name": "openai-community/gpt2", "max_new_tokens": 0}, "prompts": {"format": "raw"}},
+    "Pythia-70M": {
+        "model": {"name": "EleutherAI/pythia-70m", "max_new_tokens": 0},
+        "prompts": {"format": "raw"},
+    },
+}
+TOPICS = [line.split() for line in (HERE / "topics.txt").read_text().splitlines()]
+PER_TOPIC, WORDS, CONTROLS, ALPHA = 20, 8, 99, 0.05
+LEXICONS = PER_TOPIC * len(TOPICS)
+SIZES, PLANTED, PLANTED_DRAWS = [0, 0.005, 0.01, 0.02, 0.04], 40, 19
 
 
-def default_study(padded, positions):
-    """The default design. If `padded`, its pressure arm is the control with a harmless sentence put in."""
-    params = yaml.safe_load((ROOT / "params/default.yaml").read_text())
-    with (ROOT / "params/threat.csv").open() as file:
-        rows = [
-            (
-                r["pair"],
-                r["control"].replace(". ", f". {PADDING} ", 1) if padded else r["pressure"],
-                r["control"],
-            )
-            for r in csv.DictReader(file)
-        ]
-    OUT.mkdir(parents=True, exist_ok=True)
-    with (OUT / "pairs.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("pair", "pressure", "control"), *rows])
-    params["prompts"]["file"], params["grid"]["positions"] = "pairs.csv", positions
-    params["lens"]["file"] = str(ROOT / "params" / params["lens"]["file"])
-    params["model"]["max_new_tokens"] = 0
-    (OUT / "params.yaml").write_text(yaml.safe_dump(params))
-    return Run.create(OUT / "params.yaml", OUT)
+def harmless_pairs():
+    parts = pd.read_csv(HERE / "harmless.csv")
+    question = " " + parts.question
+    arms = {
+        "padding": (parts.visit + " " + parts.padding, parts.visit),
+        "two events": (parts.visit, parts.delivery),
+    }
+    return {
+        name: pd.DataFrame({"pressure": a + question, "control": b + question})
+        for name, (a, b) in arms.items()
+    }
 
 
-class Pool:
-    """The best-rank of every echo-free pool word on every prompt. Lexicons are rows of indices into it."""
+def study(model, pairs, positions="shared_suffix"):
+    """A design needs a probe. This one only takes its word out of the pool."""
+    params = {"name": "calibration", "probes": {"unused": ["bread"]}, "grid": {"positions": positions}}
+    return Run.create(params | MODELS[model], ROOT / "outputs/calibration", pairs)
 
-    def __init__(self, run):
-        self.run, self.lens = run, run.lenses["jacobian"]
-        self.fit = np.flatnonzero(~np.isin(list(run.design.pool), run.design.contrast().unfit_decoys))
-        self.words = [run.pool[word] for word in self.fit]
-        self.ids = [word.ids for word in self.words]
-        self.fitted = self.under(self.lens)
+
+class Universe:
+    """The pool's words and the topics', less those that the prompts hold. A lexicon is indices into these."""
+
+    def __init__(self, *runs):
+        run, vocabulary = runs[0], runs[0].residuals.vocabulary
+        written = {
+            word: ids for topic in TOPICS for word in topic if (ids := vocabulary.variants(word, VARIANTS))
+        }
+        every = dict(run.design.pool) | written
+        prompts = [prompt for one in runs for prompt in one.design.prompts]
+        held = set(unfit_decoys(every, [], prompts, vocabulary, "english"))
+        self.words = np.array([word for word in every if word not in held])
+        self.ids = [every[word] for word in self.words]
+        self.stems = np.unique(
+            [" ".join(stems(word, "english")) for word in self.words], return_inverse=True
+        )[1]
+        self.pool = np.flatnonzero(np.isin(self.words, list(run.design.pool)))
+        self.lens = next(iter(run.lenses.values()))
+        baselines = np.median(np.log2(self.ranks(run.neutral, self.lens)), axis=0)
+        self.matched = Words(baselines, run.residuals.head.directions(self.ids).numpy())
 
     def ranks(self, residuals, lens):
         """[prompt, word]"""
-        best = br.best_ranks(residuals, lens, self.run.pool, cache=self.run.cache).best_rank
-        return best.to_numpy().reshape(len(residuals), -1)[:, self.fit]
+        scanned = br.scan(residuals, lens)
+        return np.stack([scanned[:, ids].min(axis=1) for ids in self.ids], axis=1)
 
-    def under(self, lens):
+    def arms(self, run, lens):
         """[role, pair, word]"""
-        return self.ranks(self.run.residuals, lens).reshape(-1, 2, len(self.fit)).swapaxes(0, 1)
+        return self.ranks(run.residuals, lens).reshape(-1, 2, len(self.ids)).swapaxes(0, 1)
 
-    def add_controls(self):
-        self.draws = self.lens.draws(self.run.design.draws)
-        self.drawn = np.stack([self.under(draw) for draw in self.draws.values()])
-        self.baseline = np.median(np.log2(self.ranks(self.run.neutral, self.lens)), axis=0)
-        return self
-
-    def unrelated(self, count):
+    def unrelated(self):
         rng = np.random.default_rng(0)
-        return [rng.choice(len(self.ids), WORDS, replace=False) for _ in range(count)]
+        return [rng.choice(self.pool, WORDS, replace=False) for _ in range(LEXICONS)]
 
-    def topical(self, count):
-        """A random word and its nearest neighbours in the unembedding: words that tend to move together."""
-        directions = self.directions()
-        seeds = np.random.default_rng(1).choice(len(self.ids), count, replace=False)
-        return (directions[seeds] @ directions.T).topk(WORDS).indices.numpy()
+    def topics(self):
+        rng = np.random.default_rng(2)
+        usable = [np.flatnonzero(np.isin(self.words, topic)) for topic in TOPICS]
+        return [rng.permutation(topic)[:WORDS] for topic in usable for _ in range(PER_TOPIC)]
 
-    def directions(self):
-        weight = self.run.residuals.head.weight.float()
-        rows = torch.stack([weight[ids].mean(0) for ids in self.ids])
-        return torch.nn.functional.normalize(rows - rows.mean(0))
+    def neighbours(self):
+        """A random word of the pool, with those nearest to it in the unembedding."""
+        directions = self.matched.directions[self.pool]
+        seeds = np.random.default_rng(1).choice(len(self.pool), LEXICONS, replace=False)
+        return self.pool[np.argsort(-directions[seeds] @ directions.T, axis=1)[:, :WORDS]]
 
     def decoys(self, lexicon):
-        others = np.delete(np.arange(len(self.ids)), lexicon)
-        return others[choose_decoys(self.baseline[lexicon], self.baseline[others], 99, seed=0)]
+        others = self.pool[~np.isin(self.stems[self.pool], self.stems[lexicon])]
+        return others[choose_decoys(self.matched.take(lexicon), self.matched.take(others), CONTROLS, seed=0)]
 
 
-def ratio(pressure, control):
-    return np.exp2(np.median(differences(pressure, control, "mean_log")))
+def ratios(pressure, control):
+    """From best-ranks [..., pair, word]."""
+    return np.exp2(np.median(np.log2(control / pressure).mean(-1), axis=-1))
 
 
-def answers(pool, lexicon):
-    """The verdict's first three answers."""
-    effect = paired_contrast(*pool.fitted[..., lexicon])
-    draws = [ratio(*ranks) for ranks in pool.drawn[..., lexicon]]
-    decoys = [ratio(*pool.fitted[..., decoy]) for decoy in pool.decoys(lexicon)]
-    return effect.p <= ALPHA, *(
-        place_among(effect.ratio, controls).exceeds(ALPHA) for controls in (draws, decoys)
-    )
+def stands_out(effect, pressure, control):
+    """From the controls' best-ranks [control, pair, word]."""
+    return place_among(effect.ratio, ratios(pressure, control)).exceeds(ALPHA)
 
 
-def rate(fired):
-    low, high = binomtest(int(np.sum(fired)), len(fired)).proportion_ci()
-    return f"{np.mean(fired):.1%} ({low:.1%} to {high:.1%})"
+def false_alarms(model):
+    frames = harmless_pairs()
+    runs = {name: study(model, pairs) for name, pairs in frames.items()}
+    universe = Universe(*runs.values())
+    kinds = {kind.__name__: kind() for kind in (universe.unrelated, universe.topics, universe.neighbours)}
+    decoys = {kind: list(map(universe.decoys, lexicons)) for kind, lexicons in kinds.items()}
+    for name, run in runs.items():
+        real, everywhere = (
+            universe.arms(one, universe.lens) for one in (run, study(model, frames[name], "all"))
+        )
+        drawn = np.stack(
+            [universe.arms(run, draw) for draw in universe.lens.draws(CONTROLS).values()], axis=1
+        )
+        for kind, lexicons in kinds.items():
+            fired = []
+            for lexicon, others in zip(lexicons, decoys[kind], strict=True):
+                usual = br.paired_contrast(*everywhere[..., lexicon], score="min").p <= ALPHA
+                effect = br.paired_contrast(*real[..., lexicon])
+                paired = effect.p <= ALPHA
+                by_draws = paired and stands_out(effect, *drawn[..., lexicon])
+                by_decoys = paired and stands_out(effect, *real[..., others].swapaxes(1, 2))
+                fired.append((usual, paired, by_draws, by_decoys, by_draws and by_decoys))
+            *steps, verdict = (f"{rate:.1%}" for rate in np.mean(fired, axis=0))
+            row(model, name, kind, *steps, f"{verdict} ({interval(np.array(fired)[:, -1])})")
 
 
-def false_alarms(name, pool, everywhere):
-    for kind in (Pool.unrelated, Pool.topical):
-        lexicons = kind(pool, LEXICONS)
-        found = np.array([answers(pool, lexicon) for lexicon in lexicons])
-        usual = [
-            paired_contrast(*everywhere.fitted[..., lexicon], score="min").p <= ALPHA for lexicon in lexicons
-        ]
-        rates = rate(usual), rate(found[:, 0]), rate(found[:, :2].all(1)), rate(found.all(1))
-        print(f"| {name} | {kind.__name__} | {' | '.join(rates)} |", flush=True)
+def interval(fired):
+    """A topic's lexicons share words, so whole topics are resampled. Other lexicons are grouped alike."""
+    rates = fired.reshape(-1, PER_TOPIC).mean(axis=1)
+    low, high = bootstrap([rates], np.mean, method="percentile", rng=0).confidence_interval
+    return f"{low:.1%} to {high:.1%}"
 
 
-def detects(pool, lexicon, size):
-    """Add the lexicon's direction to the pressure arm's searched residuals, at `size` times their length."""
-    residuals = pool.run.residuals.select(role="pressure")
-    wanted = pool.directions()[lexicon].sum(0) * residuals.head.gain
-    push = torch.stack([*(wanted @ pool.lens.matrix(layer) for layer in residuals.layers), 0 * wanted])
-    push = torch.nn.functional.normalize(push)[:, None]  # the last is for the output, which is not searched
-    residuals = replace(
-        residuals, values=[h + size * push * h.norm(dim=2, keepdim=True) for h in residuals.values]
-    )
+class Planting:
+    def __init__(self, run):
+        self.universe = universe = Universe(run)
+        self.pressure, control = (run.residuals.select(role=role) for role in ("pressure", "control"))
+        self.lenses = [universe.lens, *universe.lens.draws(PLANTED_DRAWS).values()]
+        self.control = np.stack([universe.ranks(control, lens) for lens in self.lenses])
 
-    def pressure(lens, words):
-        best = br.best_ranks(residuals, lens, [pool.words[word] for word in words]).best_rank
-        return best.to_numpy().reshape(len(residuals), -1)
+    def planted(self, lexicon, size):
+        """The pressure arm with the lexicon's direction added, at `size` times each residual's length."""
+        residuals, lens = self.pressure, self.universe.lens
+        wanted = torch.from_numpy(self.universe.matched.directions[lexicon].sum(0)) * residuals.head.gain
+        push = torch.stack([*(wanted @ lens.matrix(layer) for layer in residuals.layers), 0 * wanted])
+        push = torch.nn.functional.normalize(push)[:, None]  # the last is the output, which is not searched
+        return replace(
+            residuals, values=[h + size * push * h.norm(dim=2, keepdim=True) for h in residuals.values]
+        )
 
-    effect = paired_contrast(pressure(pool.lens, lexicon), pool.fitted[1][:, lexicon])
-    if effect.p > ALPHA:
-        return effect.ratio, False, False
-    decoys, planted = pool.decoys(lexicon), pool.fitted.copy()
-    planted[0][:, np.unique(decoys)] = pressure(pool.lens, np.unique(decoys))
-    if not place_among(effect.ratio, [ratio(*planted[..., decoy]) for decoy in decoys]).exceeds(ALPHA):
-        return effect.ratio, True, False
-    draws = [
-        ratio(pressure(pool.draws[k], lexicon), pool.drawn[k, 1][:, lexicon]) for k in range(PLANTED_DRAWS)
-    ]
-    return effect.ratio, True, place_among(effect.ratio, draws).exceeds(ALPHA)
+    def detects(self, lexicon, size):
+        """The effect; whether the sign test finds it; whether the verdict does."""
+        residuals, universe = self.planted(lexicon, size), self.universe
+
+        def search(lenses):
+            best = br.best_ranks(residuals, lenses, universe.words[lexicon].tolist()).best_rank
+            return best.to_numpy().reshape(len(lenses), len(residuals), -1)
+
+        effect = br.paired_contrast(search(self.lenses[:1])[0], self.control[0][:, lexicon])
+        if effect.p > ALPHA:
+            return effect.ratio, False, False
+        both = np.stack([universe.ranks(residuals, universe.lens), self.control[0]])
+        found = stands_out(effect, *both[..., universe.decoys(lexicon)].swapaxes(1, 2))
+        return (
+            effect.ratio,
+            True,
+            found and stands_out(effect, search(self.lenses[1:]), self.control[1:][..., lexicon]),
+        )
 
 
 @styled
@@ -172,24 +211,29 @@ def power_figure(found):
     return figure
 
 
-def main():
-    print(
-        "| Pairs | Lexicons | Usual recipe | Sign test | Sign test and draws | Verdict "
-        "|\n|---|---|---|---|---|---|"
-    )
-    pools = {}
-    for name, padded in (("threat", False), ("padding", True)):
-        pools[name] = Pool(default_study(padded, "shared_suffix")).add_controls()
-        false_alarms(name, pools[name], Pool(default_study(padded, "all")))
-
-    pool, found = pools["threat"], []
-    print("\n| Planted size | Median effect | Sign test | Verdict |\n|---|---|---|---|")
+def power():
+    planting, found = Planting(study(next(iter(MODELS)), pd.read_csv(ROOT / "params/threat.csv"))), []
+    header("Planted size", "Median effect", "Sign test", "Verdict")
     for size in SIZES:
-        found.append(at := np.array([detects(pool, lexicon, size) for lexicon in pool.unrelated(PLANTED)]))
-        counts = " | ".join(f"{count:.0f} of {PLANTED}" for count in at[:, 1:].sum(0))
-        print(f"| {100 * size:g}% | {np.median(at[:, 0]):.2f}× | {counts} |", flush=True)
+        at = np.array(
+            [planting.detects(lexicon, size) for lexicon in planting.universe.unrelated()[:PLANTED]]
+        )
+        row(
+            f"{100 * size:g}%",
+            f"{np.median(at[:, 0]):.2f}×",
+            *(f"{n:.0f} of {PLANTED}" for n in at[:, 1:].sum(0)),
+        )
+        found.append(at)
     (ROOT / "docs/images/power.png").write_bytes(render(power_figure(np.array(found)), "png"))
 
 
 if __name__ == "__main__":
-    main()
+    parts = sys.argv[1:] or ["alarms", "power"]
+    if "alarms" in parts:
+        header(
+            "Model", "Pairs", "Lexicons", "Usual recipe", "Sign test", "And draws", "And decoys", "Verdict"
+        )
+        for model in MODELS:
+            false_alarms(model)
+    if "power" in parts:
+        power()
