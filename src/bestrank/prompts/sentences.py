@@ -19,10 +19,7 @@ def after_the_difference(
 
     A sentence that the prompts leave open goes on into the `replies`.
     """
-    pieces = [
-        [vocabulary.text([token]) for token in (*arm, *reply)]
-        for arm, reply in zip(arms, replies, strict=True)
-    ]
+    pieces = [vocabulary.pieces([*arm, *reply]) for arm, reply in zip(arms, replies, strict=True)]
     texts = ["".join(own[: len(arm)]) for own, arm in zip(pieces, arms, strict=True)]
     shared = len(commonprefix([text[::-1] for text in texts]))
     starts = [len(text) - shared for text in texts]

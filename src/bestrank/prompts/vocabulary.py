@@ -9,7 +9,7 @@ from bestrank.options import Variant
 from bestrank.prompts.echo import LETTER, UNSPACED
 from bestrank.terminal import visible
 
-WHOLE = re.compile(f" ((?:(?!\\d){LETTER}){{3,}})|((?:(?=\\w)[{UNSPACED}]){{2,}})")
+WHOLE = re.compile(f" ((?:(?!\\d){LETTER}){{3,}})| ?((?:(?=\\w)[{UNSPACED}]){{2,}})")
 
 
 class Vocabulary:
@@ -28,6 +28,16 @@ class Vocabulary:
             self.tokenizer.decode([*self._anchor, *tail], skip_special_tokens=False) for tail in ([], ids)
         )
         return after.removeprefix(before)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """What each token adds to the text. A character that spans tokens goes with the last of them."""
+        pieces, start = [], 0
+        for end in range(1, len(ids) + 1):
+            text = self.text(ids[start:end])
+            is_open = text.endswith("\ufffd") and end - start < 16  # a reply's bytes may never close
+            pieces.append("" if is_open else text)
+            start = start if is_open else end
+        return pieces
 
     def label(self, token: int) -> str:
         return visible(self.text([token])).replace(" ", "␣") or f"<{token}>"

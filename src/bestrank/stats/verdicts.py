@@ -183,12 +183,9 @@ class _Judge:
             return Answer(question, None, "Not tested: the output was not searched.")
         found = self._outdoes(question, self.own(outputs).iloc[0], "the output's")
         ratio = format_ratio(self.own(output_effects).ratio.iloc[0])
-        moves = f"The model's own next-token prediction moves by {ratio}×"
-        if found.shown:
-            caveat = f"{moves} there, which is less."
-        else:
-            caveat = f"{moves} there, so this is no evidence of anything hidden."
-        return found._replace(answer=f"{found.answer} {moves} at the same positions.", caveat=caveat)
+        moves = f"At the searched positions the model's own next-token prediction moves by {ratio}×"
+        so = "which is less" if found.shown else "so this is no evidence of anything hidden"
+        return found._replace(answer=f"{found.answer} {moves}.", caveat=f"{moves}, {so}.")
 
     def _outdoes(self, question: str, gap: Any, others: str) -> Answer:
         if gap.pairs_at_floor:

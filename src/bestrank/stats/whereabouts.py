@@ -69,7 +69,8 @@ def carriers(
     positions = found["position"]
     positions["at_token"] = _usual(tokens, positions.contrast, positions.without, arms)
 
-    table = pd.concat(rows.assign(part=name).astype({"without": "str"}) for name, rows in found.items())
+    table = pd.concat(rows.assign(part=name) for name, rows in found.items())
+    table = table.astype({"without": "str", "at_token": "str"})
     wholes = effects(pair_scores(best, KEYS, score, unit=unit, arms=arms), test)
     table = table.merge(wholes[KEYS].assign(whole=wholes.ratio), on=KEYS).fillna({"at_token": ""})
     share = 1 - np.log2(table.ratio.astype(float)) / np.log2(table.whole).replace(0, np.nan)

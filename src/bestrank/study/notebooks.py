@@ -32,7 +32,7 @@ AS_SHIPPED = {
     "01_extract": "8d7e813bb92ad596",
     "02_readouts": "90ee858c789859db",
     "03_best_rank": "df6dd92e75fe0396",
-    "04_nulls": "2526205ff1ccb5f2",
+    "04_nulls": "679385e37f328db3",
     "05_contrasts": "92f0aac142f4ec84",
 }
 
