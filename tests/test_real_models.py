@@ -11,12 +11,13 @@ from bestrank.study.design.freeze import freeze
 from bestrank.study.design.model import source_of
 
 
-@pytest.mark.parametrize("name", ["default", "known_answer"])
+@pytest.mark.parametrize("name", ["default", "known_answer", "target"])
 def test_the_shipped_studies_freeze_without_echoes_and_with_a_verified_lens(name):
     design, _ = freeze(tiny.ROOT / f"params/{name}.yaml")
     assert not any(probe.echo for probe in design.probes)
     assert design.lens.provenance.startswith("verified") and not design.descriptive
-    assert 1900 < len(design.pool) < 2100
+    assert len(design.pool) == 8000 and {"window", "garden", "honest"} & set(design.pool)
+    assert not {"prob", "incre", "Paris"} & set(design.pool)
 
 
 def test_best_ranks_on_the_default_model_are_transformer_lenss(study):

@@ -7,8 +7,8 @@ from scipy import stats
 from tiny import ROOT
 
 from bestrank import best_rank, expected_min_rank, paired_contrast
-from bestrank.stats.chance import detectable_win_rate
-from bestrank.stats.controls import NEIGHBOURS, choose_decoys, place_among
+from bestrank.stats.chance import detectable_win_rate, fewest_units
+from bestrank.stats.controls import place_among
 from bestrank.stats.paired import holm, sign_flip_p, wilcoxon_p
 
 PUBLISHED = ROOT.parent / "shared/published/best_ranks.csv"
@@ -84,13 +84,9 @@ def test_the_detectable_win_rate_has_80_percent_power(n):
     assert detectable_win_rate(5) is None
 
 
-def test_decoys_are_near_never_repeat_and_do_not_depend_on_their_number():
-    pool, probes = np.arange(1000.0), np.array([500.0, 500.0, 500.0, 20.0])
-    chosen = choose_decoys(probes, pool, 99, seed=0)
-    assert all(len(set(row)) == 4 for row in chosen)
-    assert np.abs(pool[chosen] - probes).max() <= NEIGHBOURS
-    assert (choose_decoys(probes, pool, 5, seed=0) == chosen[:5]).all()
-    assert (choose_decoys(probes, pool, 5, seed=1) != chosen[:5]).any()
+@pytest.mark.parametrize("alpha", [0.5, 0.25, 0.1, 0.0625, 0.05, 0.01, 1e-6])
+def test_the_fewest_units_are_those_at_which_a_clean_sweep_first_reaches_alpha(alpha):
+    assert fewest_units(alpha) == next(n for n in range(1, 99) if stats.binomtest(n, n).pvalue <= alpha)
 
 
 FIGURES = """
