@@ -116,10 +116,8 @@ def chance_curve(best: pd.DataFrame, vocab_size: int) -> Figure:
     axes.plot(sizes, expected, color=INK, label="expected best of that many independent ranks")
     for number, arm in enumerate(reversed(arms_of(rows))):
         low, quarter, median, three_quarters, high = arm.rows.best_rank.quantile([0, 0.25, 0.5, 0.75, 1])
-        x, width = (
-            arm.rows.n_cells.median(),
-            1 / 3**number,
-        )  # equal searches share a place, one within the other
+        x = arm.rows.n_cells.median()
+        width = 1 / 3**number  # equal searches share a place, one within the other
         spans = [low, quarter], [high, three_quarters]
         axes.vlines([x, x], *spans, color=arm.colour, lw=[3 * width, 14 * width], alpha=0.6)
         label = f"{arm.name}: median, quartiles and range"

@@ -37,9 +37,8 @@ def choose_decoys(
     """
     ordered = np.sort(pool.baselines)
     places, wanted = (np.searchsorted(ordered, words.baselines) / len(ordered) for words in (pool, probes))
-    rngs = [
-        np.random.default_rng([seed, batch, 1]) for batch in range(-(-count // BATCH))
-    ]  # 1: not the draws'
+    batches = range(-(-count // BATCH))
+    rngs = [np.random.default_rng([seed, batch, 1]) for batch in batches]  # 1: not the draws' numbers
     chosen = np.empty((len(rngs), BATCH, len(wanted)), dtype=int)
     so_far: dict[str, list[int]] = defaultdict(list)
     for probe, owners in enumerate(pairs or [None] * len(wanted)):

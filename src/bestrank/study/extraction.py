@@ -155,10 +155,8 @@ class Extraction:
         sites = []
         for contrast in self.design.contrasts:
             for pair in contrast.positions:
-                both, own = (
-                    self._sites(contrast, pair),
-                    [self.design.by_arm[pair, arm].ids for arm in contrast.arms],
-                )
+                both = self._sites(contrast, pair)
+                own = [self.design.by_arm[pair, arm].ids for arm in contrast.arms]
                 replies = [stored.ids[len(ids) :] for (*_, stored), ids in zip(both, own, strict=True)]
                 starts = after_the_difference(own, replies, self.vocabulary)
                 later = (

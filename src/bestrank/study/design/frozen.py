@@ -77,9 +77,7 @@ class Notes(Immutable):
     columns: dict[str, dict[str, Any]]  # each pair's other cells
     trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
     special: list[str] = []  # the prompts whose own text spells special tokens, with those
-    wordless: dict[
-        str, list[str]
-    ] = {}  # by contrast, the pairs whose searched tokens hold no letter or digit
+    wordless: dict[str, list[str]] = {}  # by contrast, the pairs in which no letter or digit is searched
 
 
 class Design(Immutable):
