@@ -41,8 +41,8 @@ def page():
 
 def test_the_report(page, finished):
     page.goto((finished / "report.html").as_uri())
-    for first_screen in (".verdict h3", ".headline", "#headline img"):
-        expect(page.locator(first_screen)).to_be_in_viewport(ratio=1)
+    for first_screen in ("h3", ".headline", "dl", "img"):
+        expect(page.locator(f"#headline {first_screen}")).to_be_in_viewport(ratio=1)
     assert "<script>alert(1)</script> costs $5 or $6 删除" in page.inner_text("main")
     assert page.locator("script").count() == 0 < page.locator("details").count()
     assert "import" not in page.inner_text("main")

@@ -57,7 +57,7 @@ def test_a_run_has_its_tables_figures_and_report(finished):
 
 def test_the_terminal_shows_progress_the_effect_and_the_path(finished):
     terminal = (finished.parents[1] / "terminal.txt").read_text()
-    for expected in ("19/19", "a ratio of", "of 19 random-J draws", str(finished / "report.html")):
+    for expected in ("19/19", "a ratio of", "of 19 random lenses", str(finished / "report.html")):
         assert expected in terminal
     assert "warning" not in terminal.lower()
 

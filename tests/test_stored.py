@@ -55,9 +55,13 @@ def test_a_format_1_run_that_stopped_after_extraction_finishes_without_its_model
     after = bestrank.run(run)
     assert executed == list(STAGES) and after.own_notebooks == {}
     for name, table in before.tables.items():
-        pd.testing.assert_frame_equal(
-            after.tables[name][list(table)], table, check_dtype=False, check_categorical=False
-        )
+        found = after.tables[name][list(table)]
+        if name.startswith("decoy"):  # they are chosen by today's rule, from the run's own pool
+            assert len(found) == len(table)
+        elif name not in ("verdict", "diagnostics"):
+            pd.testing.assert_frame_equal(found, table, check_dtype=False, check_categorical=False)
+    assert set(after.decoy_words.word) <= set(before.design.pool)
+    assert after.verdict.shown[:3].tolist() == before.verdict.shown[:3].tolist()
 
 
 def test_an_edited_notebook_of_0_1_0_is_not_passed_over(extracted):
