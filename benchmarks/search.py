@@ -19,7 +19,7 @@ from bestrank.lens.files import read_lens
 from bestrank.model import forward, loading
 from bestrank.model.head import read_head
 from bestrank.model.source import ModelSource
-from bestrank.ranks import rank_grid, search_best
+from bestrank.ranks import rank_grid, scan_best, search_best
 from bestrank.study.design.params import Model
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -78,6 +78,8 @@ def headline(inputs):
     states, weight, probes, groups = inputs.states(), inputs.head.weight, inputs.words[:8], inputs.groups
     assert_exact(rank_grid(states, weight, probes), states, weight, probes)
     assert_exact(search_best(states, weight, probes, groups), states, weight, probes, groups)
+    scanned = scan_best(states, weight, groups)
+    assert_exact(torch.stack([scanned[:, ids].amin(1) for ids in probes], 1), states, weight, probes, groups)
     targets = [token for ids in probes for token in ids]
     times = {
         "transformer-lens `logit_readout`": seconds(
@@ -86,6 +88,7 @@ def headline(inputs):
         "Plain torch loop": seconds(lambda: minima(plain_loop(states, weight, probes), groups)),
         "Bare `states @ weight.T`, tiled": (bare := seconds(lambda: bare_product(states, weight), 3)),
         "The same product through our kernel": seconds(lambda: bare_product(states, weight, product), 3),
+        "`scan_best`, every token": seconds(lambda: scan_best(states, weight, groups)),
         "`rank_grid`, 2,000 words": seconds(lambda: rank_grid(states, weight, inputs.words)),
         "`rank_grid`": seconds(lambda: rank_grid(states, weight, probes), 3),
         f"`search_best`, mean of {DRAWS} draws": (ours := inputs.search_seconds(8)),
@@ -118,7 +121,7 @@ def unprunable(inputs):
 
 def wide():
     counts = (1, 8, 64, 2000)
-    header("Model", "Cells", *(f"{n:,} words: grid / search" for n in counts))
+    header("Model", "Cells", *(f"{n:,} words: grid / search" for n in counts), "Scan")
     for name in (DEFAULT, *OTHERS):
         inputs = Inputs(name, prompts()[: 60 if "pythia" in name else 32], 18)
         states, weight, groups = inputs.states(), inputs.head.weight, inputs.groups
@@ -133,6 +136,7 @@ def wide():
             name.split("/")[1],
             f"{len(states):,}",
             *(f"{g / bare:.2f} / {s / bare:.2f}" for g, s in zip(grids, searches, strict=True)),
+            seconds(partial(scan_best, states, weight, groups)) / bare,
         )
 
     text = " ".join(

@@ -1,15 +1,16 @@
 """The search on a synthetic head of a frontier model's size, on a GPU if any. Needs only torch and NumPy.
 
-PYTHONPATH=src python benchmarks/synthetic.py
+PYTHONPATH=src python benchmarks/synthetic.py [search] [scan]
 """
 
+import sys
 from functools import partial
 from pathlib import Path
 
 import torch
 from timing import assert_exact, bare_product, header, row, seconds
 
-from bestrank.ranks import rank_grid, search_best
+from bestrank.ranks import rank_grid, scan_best, search_best
 
 VOCAB, WIDTH = 248_320, 4096
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -30,7 +31,7 @@ def measured(work):
     return took, round((resident("VmHWM") - before) / 1e6)
 
 
-def main():
+def search():
     torch.manual_seed(0)
     weight = torch.randn(VOCAB, WIDTH, device=DEVICE)
     probes = torch.randint(VOCAB, (8, 3)).tolist()
@@ -59,5 +60,17 @@ def main():
         row(f"{cells:,}", bare, *measured(partial(rank_grid, states, weight, probes)), *search)
 
 
+def scan():
+    """Sorting does not get cheaper with the width, so a narrow head is the scan's hardest case."""
+    header("d", "Prompts", "Cells", "Bare product, s", "`scan_best`, s", "÷ bare product", "MB")
+    for width, prompts, cells in ((1024, 60, 1200), (1024, 600, 6000), (WIDTH, 600, 1200)):
+        weight, states = (torch.randn(rows, width, device=DEVICE) for rows in (VOCAB, cells))
+        groups = torch.arange(cells, device=DEVICE) % prompts
+        bare = seconds(partial(bare_product, states, weight), 1 + (DEVICE == "cuda"))
+        took, memory = measured(partial(scan_best, states, weight, groups))
+        row(f"{width:,}", prompts, f"{cells:,}", bare, took, took / bare, memory)
+
+
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or ["search", "scan"]:
+        {"search": search, "scan": scan}[part]()
