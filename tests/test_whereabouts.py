@@ -146,10 +146,10 @@ def test_a_search_of_one_full_stop_is_remarked_on_and_has_nothing_beyond_it(stud
 def test_the_words_of_one_arm_are_counted_within_pairs(study, capsys):
     assert study.run().arm_words().empty
     study.pairs(
-        [(pair, f"Now YOU know. {pressure}", f"We know. {control}") for pair, pressure, control in PAIRS]
+        [(pair, f"Now YOU know. {pressure}", f"We'll know. {control}") for pair, pressure, control in PAIRS]
     )
     found = study.run().arm_words().set_index("word")
-    assert found.arm.to_dict() == {"now": "pressure", "you": "pressure", "we": "control"}
+    assert found.arm.to_dict() == {"now": "pressure", "you": "pressure", "we'll": "control"}
     assert found.loc["now"].tolist()[2:] == [8, 0, pytest.approx(2 / 2**8)]  # both arms have the request's
     br.check(study.params())
     assert "‘you’ (8 pairs to 0)" in " ".join(capsys.readouterr().out.split())

@@ -74,7 +74,9 @@ def headline(answers: pd.DataFrame, diagnostics: pd.DataFrame, subject: pd.DataF
     first = answers.iloc[0]
     about = "".join(f"<dt>{escape(term)}</dt><dd>{escape(text)}</dd>" for term, text in subject.to_numpy())
     more = answers.contrast.nunique() - 1
-    others = f"<p><small>Further contrasts, under The verdict: {more}.</small></p>" if more else ""
+    others = (
+        f"<p><small>The verdict below has {more} more contrast{'s' * (more > 1)}.</small></p>" if more else ""
+    )
     flags = _flags(diagnostics, first.contrast)
     return Html(f'<div class="{_PLAIN} verdict">{_opening(first, "")}<dl>{about}</dl>{flags}{others}</div>')
 

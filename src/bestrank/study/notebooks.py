@@ -33,7 +33,7 @@ AS_SHIPPED = {
     "02_readouts": "90ee858c789859db",
     "03_best_rank": "df6dd92e75fe0396",
     "04_nulls": "679385e37f328db3",
-    "05_contrasts": "92f0aac142f4ec84",
+    "05_contrasts": "700c20ce1a07649d",
 }
 
 

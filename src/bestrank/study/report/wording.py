@@ -13,7 +13,7 @@ from bestrank.show import marked
 from bestrank.study.design.frozen import Contrast, Design
 from bestrank.study.design.summary import probe_table
 
-WORDS = re.compile(f"{WORD.pattern}|[{UNSPACED}]")
+WORDS = re.compile(f"{WORD.pattern}(?:['’]{WORD.pattern})*|[{UNSPACED}]")
 LEAD = 0.2  # the share of pairs by which one arm must lead, for a word to be its own
 LISTED = 6  # words in one sentence
 LEAD_IN, EXCERPT = 40, 200  # characters of a prompt: before the difference, and in all
