@@ -42,4 +42,4 @@ def subject(frame: pd.DataFrame) -> str:
 def in_contrast(frame: pd.DataFrame) -> str:
     """For a title, if the contrast has a name of its own."""
     contrast = frame.iloc[0].get("contrast", DEFAULT_CONTRAST)
-    return "" if contrast == DEFAULT_CONTRAST else f" in {text(contrast)}"
+    return "" if contrast == DEFAULT_CONTRAST else f" in ‘{text(contrast)}’"
