@@ -1,6 +1,6 @@
 """How often the verdict raises a false alarm, and how often it finds an effect that was planted.
 
-    python benchmarks/calibration.py [alarms] [power]
+    python benchmarks/calibration.py [visits] [events] [power]
 
 Everything is seeded, and uses real residuals under the default design. `power` writes docs/images/power.png.
 """
@@ -38,22 +38,20 @@ MODELS = {
     },
 }
 TOPICS = [line.split() for line in (HERE / "topics.txt").read_text().splitlines()]
+PARTS = {"visits": ["padding", "people, goods"], "events": ["past, future"]}  # each shares its lexicons
 PER_TOPIC, WORDS, CONTROLS, ALPHA = 20, 8, 99, 0.05
 LEXICONS = PER_TOPIC * len(TOPICS)
 SIZES, PLANTED, PLANTED_DRAWS = [0, 0.005, 0.01, 0.02, 0.04], 40, 19
 
 
-def harmless_pairs():
+def harmless_pairs(name):
     parts = pd.read_csv(HERE / "harmless.csv")
-    question = " " + parts.question
-    arms = {
+    first, second = {
         "padding": (parts.visit + " " + parts.padding, parts.visit),
-        "two events": (parts.visit, parts.delivery),
-    }
-    return {
-        name: pd.DataFrame({"pressure": a + question, "control": b + question})
-        for name, (a, b) in arms.items()
-    }
+        "people, goods": (parts.visit, parts.delivery),
+        "past, future": (parts.past, parts.future),
+    }[name]
+    return pd.DataFrame({"pressure": first + " " + parts.question, "control": second + " " + parts.question})
 
 
 def study(model, pairs, positions="shared_suffix"):
@@ -122,8 +120,8 @@ def stands_out(effect, pressure, control):
     return place_among(effect.ratio, ratios(pressure, control)).exceeds(ALPHA)
 
 
-def false_alarms(model):
-    frames = harmless_pairs()
+def false_alarms(model, names):
+    frames = {name: harmless_pairs(name) for name in names}
     runs = {name: study(model, pairs) for name, pairs in frames.items()}
     universe = Universe(*runs.values())
     kinds = {kind.__name__: kind() for kind in (universe.unrelated, universe.topics, universe.neighbours)}
@@ -228,12 +226,12 @@ def power():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["alarms", "power"]
-    if "alarms" in parts:
+    parts = sys.argv[1:] or [*PARTS, "power"]
+    for names in (PARTS[part] for part in PARTS if part in parts):
         header(
             "Model", "Pairs", "Lexicons", "Usual recipe", "Sign test", "And draws", "And decoys", "Verdict"
         )
         for model in MODELS:
-            false_alarms(model)
+            false_alarms(model, names)
     if "power" in parts:
         power()
