@@ -1,7 +1,7 @@
 """Whole runs through the command: against a plain script, stage by stage, and at ten times the size.
 
 python benchmarks/study.py           # about a quarter of an hour on two cores
-python benchmarks/study.py --scale   # about as long
+python benchmarks/study.py --scale   # about 80 minutes
 """
 
 import csv
@@ -30,7 +30,6 @@ from bestrank.study.design.model import source_of
 ROOT = Path(__file__).resolve().parents[1]
 BESTRANK = Path(sys.executable).with_name("bestrank")
 PLAIN_DRAWS = 9  # it does the same arithmetic for every draw, so these stand for all 99
-SCALE_DRAWS = 3  # to save time; each draw adds only its best-ranks to what is held
 
 
 def run(params, out):
@@ -133,8 +132,7 @@ def scale(out):
     with (ROOT / "params/threat.csv").open() as file:
         names, *pairs = csv.reader(file)
     header("Pairs", "Draws", "Seconds", "Peak memory, GB", "Disk, GB")
-    params["nulls"]["draws"] = SCALE_DRAWS
-    for copies in (10, 1):
+    for copies, draws in ((1, 99), (10, 99), (1, 990)):
         # Each pressure prompt meets several controls. Batches differ, so none is reused.
         rows = [
             (f"{pair}_{k}", pressure, pairs[(n + k) % len(pairs)][2])
@@ -143,8 +141,9 @@ def scale(out):
         ]
         with (out / "threat.csv").open("w", newline="") as file:
             csv.writer(file).writerows([names, *rows])
+        params["nulls"]["draws"] = draws
         (out / "scaled.yaml").write_text(yaml.safe_dump(params))
-        row(len(rows), SCALE_DRAWS, *run(out / "scaled.yaml", out / str(copies)))
+        row(len(rows), draws, *run(out / "scaled.yaml", out / f"{copies}-{draws}"))
 
 
 if __name__ == "__main__":
