@@ -13,7 +13,7 @@ from torch import Tensor
 from bestrank.errors import InputError
 from bestrank.lens.lens import Draw, Lens
 from bestrank.lexicons import probes_for
-from bestrank.model.residuals import Lazy, Residuals
+from bestrank.model.residuals import Lazy, Residuals, require_residuals
 from bestrank.options import Variant, naming_arguments
 
 Tensors = dict[str, Tensor]
@@ -53,7 +53,7 @@ class Plan:
     def __init__(
         self, residuals: Residuals, lenses: Lenses, probes: Any, variants: Sequence[Variant]
     ) -> None:
-        _require_residuals(residuals)
+        require_residuals(residuals)
         named = _named(lenses)
         self.residuals, self.keys = residuals, list(named)
         self.probes = probes_for(residuals, probes, variants)
@@ -155,7 +155,7 @@ class Plan:
 @naming_arguments()
 def plan_scan(residuals: Residuals, lens: Lens) -> tuple[Reading, list[list[int]], Sequence[Block]]:
     """The reading, and each block's prompts with the block. A block's answer is of bounded size too."""
-    _require_residuals(residuals)
+    require_residuals(residuals)
     if not isinstance(lens, Lens):
         raise InputError(f"lens: expected one Lens, such as Lens.identity(), not a {type(lens).__name__}.")
     (lens,) = _matched(_named(lens), residuals)
@@ -168,11 +168,6 @@ def plan_scan(residuals: Residuals, lens: Lens) -> tuple[Reading, list[list[int]
         rows,
         Lazy(lambda own: _block(residuals, own, [], torch.empty(0)), rows),
     )
-
-
-def _require_residuals(residuals: object) -> None:
-    if not isinstance(residuals, Residuals):
-        raise InputError(f"residuals: expected what extract gives, not a {type(residuals).__name__}.")
 
 
 def _block(residuals: Residuals, rows: list[int], words: list[list[int]], scored: Tensor) -> Block:

@@ -134,3 +134,8 @@ class Residuals:
     def _repr_html_(self) -> str:
         table = self.searched().to_html(max_rows=12, index=False, classes="mathjax_ignore tex2jax_ignore")
         return f"<p>{self!r}</p>{table}"
+
+
+def require_residuals(residuals: object) -> None:
+    if not isinstance(residuals, Residuals):
+        raise InputError(f"residuals: expected what extract gives, not a {type(residuals).__name__}.")

@@ -61,11 +61,13 @@ def side_by_side(
         .assign(equal=groups["size"].min() == groups["size"].max())
         .reset_index()
     )
-    if len(lone := pairs[pairs[list(ROLES)].isna().any(axis=1)]):
-        raise InputError(
-            f"Pair '{lone.pair.iloc[0]}' has ranks in only one arm. Keep both of its arms, or neither."
-        )
+    require_both_arms(pairs.set_index("pair"))
     return pairs.assign(unit=units_of(pairs.pair, ranks, unit))
+
+
+def require_both_arms(by_pair: pd.DataFrame) -> None:
+    if len(lone := by_pair[by_pair[list(ROLES)].isna().any(axis=1)]):
+        raise InputError(f"Pair '{lone.index[0]}' has only one arm. Keep both of its arms, or neither.")
 
 
 def with_roles(ranks: pd.DataFrame, arms: Arms) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from pydantic import Field
 from bestrank.errors import InputError
 from bestrank.options import ROLES, checked
 from bestrank.prompts.echo import Passage
-from bestrank.stats.contrasts import Arms, Unit, units_of, with_roles
+from bestrank.stats.contrasts import Arms, Unit, require_both_arms, units_of, with_roles
 from bestrank.stats.paired import zero_ties
 
 if TYPE_CHECKING:  # the statistics do not wait for torch
@@ -98,8 +98,9 @@ def _contrasts(
     scan: np.ndarray, residuals: Residuals, unit: Unit, arms: Arms
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each with its pairs: their `pressure` and `control` rows of the scan, and their `unit`."""
-    if not hasattr(residuals, "head"):
-        raise InputError(f"residuals: expected what extract gives, not a {type(residuals).__name__}.")
+    from bestrank.model.residuals import require_residuals
+
+    require_residuals(residuals)
     if (shape := getattr(scan, "shape", None)) != (expected := (len(residuals), len(residuals.head.weight))):
         raise InputError(
             f"scan: expected what scan gives for these residuals, of shape {expected}, not {shape}."
@@ -109,8 +110,7 @@ def _contrasts(
         pairs = own.pivot(index="pair", columns="role", values="row").reindex(
             own.pair.unique(), columns=ROLES
         )
-        if len(lone := pairs[pairs.isna().any(axis=1)]):
-            raise InputError(f"Pair '{lone.index[0]}' has only one arm. Keep both of its arms, or neither.")
+        require_both_arms(pairs)
         yield str(contrast), pairs.assign(unit=units_of(pairs.index.to_series(), own, unit))
 
 
@@ -132,13 +132,13 @@ def _furthest(
     ratios: pd.Series, top: int, contrast: str, pairs: pd.DataFrame, residuals: Residuals
 ) -> pd.DataFrame:
     """The tokens that moved most each way. One that these prompts hold is marked as an echo."""
-    vocabulary, rows = residuals.vocabulary, []
+    vocabulary, top, rows = residuals.vocabulary, checked(Count, top, "top"), []
     inputs = [residuals.prompts[row].ids for role in ROLES for row in pairs[role]]
     ids = (token for prompt in inputs for token in prompt)
     held = Passage("\n".join(map(vocabulary.text, inputs)), ids, residuals.language)
     for direction, sign in WAYS.items():
         sizes = sign * np.log2(ratios)
-        for token in sizes[sizes > 0].nlargest(checked(Count, top, "top")).index.tolist():
+        for token in sizes[sizes > 0].nlargest(top).index.tolist():
             is_echo = held.has_token([token]) or held.says([vocabulary.text([token])], [token])
             rows.append((contrast, direction, token, vocabulary.label(token), "prompt" if is_echo else ""))
     return pd.DataFrame(rows, columns=MOVER).astype({"token_id": int})
