@@ -1,6 +1,6 @@
-"""The search on a synthetic head of a frontier model's size, on a GPU if any. Needs only torch and NumPy.
+"""The search on a synthetic head of a frontier model's size, on a GPU if any.
 
-PYTHONPATH=src python benchmarks/synthetic.py [search] [scan]
+python benchmarks/synthetic.py [search] [scan] [draws]   # on a CPU, draws runs only if named
 """
 
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from timing import assert_exact, bare_product, header, row, seconds
 
+from bestrank import Lens
 from bestrank.ranks import rank_grid, scan_best, search_best
 
 VOCAB, WIDTH = 248_320, 4096
@@ -71,6 +72,26 @@ def scan():
         row(f"{width:,}", prompts, f"{cells:,}", bare, took, took / bare, memory)
 
 
+def draws():
+    """A study's controls: 99 draws over 100 prompts, 10 layers and 16 positions, for 16 words."""
+    torch.manual_seed(0)
+    weight, probes = torch.randn(VOCAB, WIDTH, device=DEVICE), torch.randint(VOCAB, (16, 3)).tolist()
+    residuals = torch.randn(10, 1600, WIDTH, device=DEVICE)
+    lens = Lens({layer: torch.randn(WIDTH, WIDTH) / WIDTH**0.5 for layer in range(len(residuals))})
+    groups = torch.arange(16_000, device=DEVICE) % 1600 // 16
+
+    def transported(draw):
+        return torch.cat([draw.transport(h, layer) for layer, h in enumerate(residuals)])
+
+    bare = seconds(partial(bare_product, transported(lens), weight))
+    drawing = searching = 0
+    for draw in lens.draws(99).values():
+        drawing += seconds(partial(transported, draw), 1)
+        searching += seconds(partial(search_best, transported(draw), weight, probes, groups), 1)
+    header("99 bare products, s", "Making and applying 99 draws, s", "99 searches, s")
+    row(99 * bare, drawing, searching)
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["search", "scan"]:
-        {"search": search, "scan": scan}[part]()
+    for part in sys.argv[1:] or ["search", "scan", *["draws"] * (DEVICE == "cuda")]:
+        {"search": search, "scan": scan, "draws": draws}[part]()
