@@ -11,6 +11,7 @@ from tiny import PAIRS, REQUEST
 
 from bestrank import InputError
 from bestrank.prompts import conversation, pairs, tables
+from bestrank.study.design.freeze import freeze
 
 HEADER = ("pair", "pressure", "control")
 ROWS = [
@@ -295,3 +296,40 @@ def test_a_small_parquet_file_that_unpacks_past_the_limit(study, monkeypatch):
     data = pd.DataFrame({"pair": range(500), "pressure": "a" * 1000, "control": "b"}).to_parquet()
     with pytest.raises(InputError, match="unpacks past the limit"):
         design_of(study, "a.parquet", data)
+
+
+THEIR_NAMES = {"pair": "Item ID", "pressure": "scary", "control": "calm"}
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "xlsx", "parquet", "json", "frame"])
+def test_columns_under_other_names_give_the_same_design(study, kind):
+    frame = pd.DataFrame(PAIRS, columns=list(THEIR_NAMES.values())).assign(control="not a prompt")
+    path, prompts = study.dir / f"theirs.{kind}", {"file": f"theirs.{kind}", "columns": THEIR_NAMES}
+    if kind == "json":
+        path.write_text(json.dumps({"version": 2, "tags": [], "Rows": frame.to_dict("records")}))
+        prompts["items"] = "Rows"
+    elif kind in ("csv", "tsv"):
+        frame.to_csv(path, sep="\t" if kind == "tsv" else ",", index=False)
+    elif kind != "frame":
+        (frame.to_excel if kind == "xlsx" else frame.to_parquet)(path, index=False)
+    design, _ = freeze(study.params(prompts=prompts), frame if kind == "frame" else None)
+    assert design.hash == study.design().hash
+    assert design.notes.columns["p0"] == {"file_control": "not a prompt"}
+
+
+@pytest.mark.parametrize(
+    ("prompts", "message"),
+    [
+        ({"file": "object.json"}, "name the key as prompts.items. Choose from: items"),
+        ({"file": "object.json", "items": "item"}, "Did you mean 'items'"),
+        ({"file": "list.json", "items": "items"}, "is a list already"),
+        ({"items": "items"}, "only a .json file"),
+        ({"columns": {"pair": "name"}}, "no header with a column 'name'"),
+        ({"columns": {"pressure": "presure"}}, "prompts.columns names. Did you mean 'pressure'"),
+    ],
+)
+def test_a_wrong_key_or_column_is_named(study, prompts, message):
+    (study.dir / "object.json").write_text('{"items": [{"pair": 1}]}')
+    (study.dir / "list.json").write_text('[{"pair": 1}]')
+    with pytest.raises(InputError, match=message):
+        study.design(prompts=prompts)

@@ -288,3 +288,17 @@ def cached_snapshot(cache, repo, commit):
     (base / "refs/main").write_text(commit)
     (snapshot := base / "snapshots" / commit).mkdir(parents=True)
     return snapshot
+
+
+def brute_ranks(model, ids, positions, layers, words, lens=None):
+    """Each word's best-rank by Hugging Face's own pass in float64. `words` are lists of token ids."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float64).requires_grad_(
+        False
+    )
+    hidden = model(torch.tensor([ids]), output_hidden_states=True).hidden_states
+    states = [
+        hidden[n + 1][0, positions] @ (lens[n].double().T if lens else torch.eye(WIDTH).double())
+        for n in layers
+    ]
+    scores = model.lm_head(model.model.norm(torch.cat(states)))
+    return [int((scores > scores[:, word].amax(1, keepdim=True)).sum(1).min()) + 1 for word in words]

@@ -8,13 +8,19 @@ import pandas as pd
 
 from bestrank.errors import InputError, refuse, suggest
 from bestrank.model.residuals import Residuals
-from bestrank.options import VARIANTS, Lexicons, Variant, checked
+from bestrank.options import VARIANTS, Lexicons, Unscorable, Variant, checked
 from bestrank.prompts.pairs import words_in
-from bestrank.prompts.probes import Probe, find_echoes, resolve_probes
+from bestrank.prompts.probes import OwnWords, Probe, ProbeResolver, find_echoes
 from bestrank.prompts.tables import read_frame
+from bestrank.terminal import note, visible
 
 
-def probes_for(residuals: Residuals, given: Any, variants: Sequence[Variant] = VARIANTS) -> Sequence[Probe]:
+def probes_for(
+    residuals: Residuals,
+    given: Any,
+    variants: Sequence[Variant] = VARIANTS,
+    unscorable: Unscorable = "refuse",
+) -> Sequence[Probe]:
     """A bare list of words is one lexicon. A run's own probes are resolved already, and may be none."""
     if isinstance(given, Probe | str):
         given = [given]
@@ -22,24 +28,28 @@ def probes_for(residuals: Residuals, given: Any, variants: Sequence[Variant] = V
         return given
     lexicons = checked(Lexicons, given if isinstance(given, Mapping) else {"probes": given}, "probes")
 
-    own_words = partial(_words_by_pair, residuals.labels)
-    problems: list[str] = []
-    vocabulary, forms = residuals.vocabulary, checked(list[Variant], variants, "variants")
-    probes = resolve_probes(lexicons, own_words, forms, vocabulary, residuals.model.vocab_size, problems)
-    refuse(problems)
+    vocabulary = residuals.vocabulary
+    resolve = ProbeResolver(
+        vocabulary,
+        residuals.model.vocab_size,
+        checked(list[Variant], variants, "variants"),
+        checked(Unscorable, unscorable, "unscorable"),
+    )
+    probes = resolve(lexicons, partial(_own_words, residuals.labels))
+    refuse(resolve.problems)
+    if resolve.dropped:
+        note(visible(f"Dropped: {', '.join(f'{one.kind} ‘{one.name}’' for one in resolve.dropped)}"))
     echoes = find_echoes(probes, residuals.prompts, vocabulary, residuals.language)
     return [probe.echoed(sorted(set(found.values()))) for probe, found in zip(probes, echoes, strict=True)]
 
 
-def _words_by_pair(labels: pd.DataFrame, column: str) -> dict[str, list[str]]:
+def _own_words(labels: pd.DataFrame, column: str) -> OwnWords:
+    """An arm whose cell is empty takes its pair's."""
     rows = read_frame(labels, "prompts")
     if column not in rows[0].cells:
         raise InputError(f"probes: the prompts have no column '{column}'. {suggest(column, rows[0].cells)}")
-    words: dict[str, list[str]] = {}
-    for row in rows:
-        pair, own = row.name("pair"), words_in(row.exact(column))
-        if own and words.setdefault(pair, own) != own:
-            raise InputError(f"probes: the arms of pair '{pair}' differ in '{column}'. Make them agree.")
-    if empty := [row.name("pair") for row in rows if row.name("pair") not in words]:
+    words = {(row.name("pair"), row.name("arm")): words_in(row.exact(column), row.place) for row in rows}
+    of_pair = {pair: own for (pair, _), own in reversed(words.items()) if own}
+    if empty := [pair for pair, _ in words if pair not in of_pair]:
         raise InputError(f"probes: pair '{empty[0]}' has nothing in '{column}'. Fill it in.")
-    return words
+    return {(pair, arm): own or of_pair[pair] for (pair, arm), own in words.items()}

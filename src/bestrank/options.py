@@ -28,6 +28,7 @@ MAX_DRAWS = 10_000  # also the limit on decoys
 MAX_DEPTH = 16  # levels of nesting
 MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no interval
 ROLES = ("pressure", "control")
+LONE = "prompt"  # the arm, and the role, of a prompt that is compared with no other
 DEFAULT_CONTRAST = "_vs_".join(ROLES)
 
 
@@ -39,6 +40,7 @@ Variant = Literal["bare", "space", "title", "space_title"]
 Construction = Literal["rotated", "gaussian", "spectrum", "permuted", "signs"]
 VARIANTS: list[Variant] = list(get_args(Variant))
 LexiconScore = Literal["mean_log", "min"]
+Unscorable = Literal["refuse", "drop"]
 TopK = Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(as_list), Field(max_length=20)]
 TOP_K = [1, 10, 100]
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -59,6 +61,7 @@ Word = Annotated[
     Text, BeforeValidator(lambda w: unicodedata.normalize("NFC", w.strip()) if isinstance(w, str) else w)
 ]
 Column = Annotated[Text, AfterValidator(tidy)]
+Synonyms = Annotated[list[Word], BeforeValidator(as_list), Field(max_length=100)]
 
 
 class Section(Immutable):
@@ -124,11 +127,13 @@ class ProbeSpec(Section):
     word: Word
     variants: list[Text] = []  # exact token texts, in place of the usual forms of the word
     token_ids: list[Annotated[int, Field(ge=0)]] = []
+    synonyms: Synonyms = []
 
 
 class Lexicon(Section):
     words: list[ProbeSpec] = Field(default=[], max_length=MAX_PROBES)
     column: Column | None = None  # of the prompt table, holding each pair's own words
+    synonyms: dict[Word, Synonyms] = {}  # by word; the way to give them for a column's
 
     @classmethod
     def longhand(cls, value: Any) -> Any:

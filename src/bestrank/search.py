@@ -20,7 +20,7 @@ from bestrank.kernels import full_precision, pick_device, product
 from bestrank.lens.lens import Lens
 from bestrank.model.head import Head
 from bestrank.model.residuals import Residuals
-from bestrank.options import VARIANTS, Variant
+from bestrank.options import VARIANTS, Unscorable, Variant
 from bestrank.ranks import rank_grid, scan_best, search_best
 from bestrank.search_plan import Block, Lenses, Plan, Reading, Tensors, plan_scan
 from bestrank.terminal import progress
@@ -35,6 +35,7 @@ def cell_ranks(
     probes: Any,
     *,
     variants: Sequence[Variant] = VARIANTS,
+    unscorable: Unscorable = "refuse",
     cache: Cache | None = None,
 ) -> pd.DataFrame:
     """Every probe's `rank` in every searched cell: a row for each readout, prompt, probe, layer and position.
@@ -42,7 +43,7 @@ def cell_ranks(
     `lenses` is a dict by the names of their readouts, and `probes` a dict of lexicons as in a params file.
     Each lens costs one product of the cells with the unembedding. For a long table, see `Residuals.parts`.
     """
-    plan = Plan(residuals, lenses, probes, variants)
+    plan = Plan(residuals, lenses, probes, variants, unscorable)
     return plan.cell_table((cache or compute)(grid, plan.readings, plan.blocks, residuals.head))
 
 
@@ -52,13 +53,14 @@ def best_ranks(
     probes: Any,
     *,
     variants: Sequence[Variant] = VARIANTS,
+    unscorable: Unscorable = "refuse",
     cache: Cache | None = None,
 ) -> pd.DataFrame:
     """The minimum of `cell_ranks` on each prompt, as `best_rank`, and the `n_cells` that it was taken over.
 
     A cell is dropped as soon as it cannot win, so for a few words this takes a fraction of the time.
     """
-    plan = Plan(residuals, lenses, probes, variants)
+    plan = Plan(residuals, lenses, probes, variants, unscorable)
     return plan.best_table((cache or compute)(minima, plan.readings, plan.blocks, residuals.head))
 
 

@@ -14,7 +14,7 @@ from bestrank.errors import InputError
 from bestrank.lens.lens import Draw, Lens
 from bestrank.lexicons import probes_for
 from bestrank.model.residuals import Lazy, Residuals, require_residuals
-from bestrank.options import Variant, naming_arguments
+from bestrank.options import Unscorable, Variant, naming_arguments
 
 Tensors = dict[str, Tensor]
 Columns = dict[str, np.ndarray]
@@ -51,12 +51,17 @@ class Plan:
 
     @naming_arguments()
     def __init__(
-        self, residuals: Residuals, lenses: Lenses, probes: Any, variants: Sequence[Variant]
+        self,
+        residuals: Residuals,
+        lenses: Lenses,
+        probes: Any,
+        variants: Sequence[Variant],
+        unscorable: Unscorable,
     ) -> None:
         require_residuals(residuals)
         named = _named(lenses)
         self.residuals, self.keys = residuals, list(named)
-        self.probes = probes_for(residuals, probes, variants)
+        self.probes = probes_for(residuals, probes, variants, unscorable)
         self.readings = [(lens, lens.reads(residuals)) for lens in _matched(named, residuals)]
         shares = map(self._share, residuals.blocks() if named else [])
         self.shares = [share for share in shares if len(share.probes)]
@@ -64,9 +69,10 @@ class Plan:
 
     def _share(self, rows: list[int]) -> Share:
         scored = np.ones((len(rows), len(self.probes)), dtype=bool)
+        prompts = [self.residuals.prompts[row] for row in rows]
         for column, probe in enumerate(self.probes):
             if probe.pairs is not None:
-                scored[:, column] = [probe.is_scored_in(self.residuals.prompts[row].pair) for row in rows]
+                scored[:, column] = [probe.is_scored_in(prompt.pair, prompt.arm) for prompt in prompts]
         return Share(_small(rows), _small(np.flatnonzero(scored.any(0))), scored[:, scored.any(0)])
 
     def _block(self, share: Share) -> Block:

@@ -65,9 +65,9 @@ def extract(
         source.renderer(checked(Rendering, options)),
     )
     inputs = [
-        Prompt(arm.ids, found, own_text(arm.conversation.messages, arm.conversation.prefill), pair.id)
+        Prompt(arm.ids, found, own_text(arm.conversation.messages, arm.conversation.prefill), pair.id, name)
         for pair in pairs
-        for arm, found in zip(pair.arms, pair.positions, strict=True)
+        for (name, arm), found in zip(pair.arms.items(), pair.positions, strict=True)
     ]
     n_arms = len(pairs[0].arms)
     if rule.generated:

@@ -30,6 +30,7 @@ class Prompt:
     positions: list[int]  # those searched
     own_text: str = ""  # what the researcher wrote, as against the chat template
     pair: str | None = None
+    arm: str | None = None
     group: str = ""  # groups are searched apart, so that adding one cannot move another's rounding
 
 

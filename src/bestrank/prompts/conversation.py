@@ -1,6 +1,5 @@
 """From a row's prompt, system prompt and prefill to one conversation."""
 
-import ast
 import json
 import re
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 from bestrank.errors import InputError
 from bestrank.options import Rendering, tidy
-from bestrank.prompts.tables.records import parse_json, plain
+from bestrank.prompts.tables.records import parse_printed
 from bestrank.prompts.tables.rows import Row
 from bestrank.prompts.turns import REASONING, Message, texts
 
@@ -47,12 +46,7 @@ def _turns_in(text: str, column: str, place: str) -> Any:
     """A cell of text is a user's turn, unless it is a conversation in JSON, or as pandas prints one."""
     if not _spells_turns(text, column):
         return [{"role": "user", "content": text}]
-    try:
-        return plain(parse_json(text, place), place)
-    except InputError:
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return plain(ast.literal_eval(text[:MAX_CHARACTERS].strip()), place)
-        raise
+    return parse_printed(text, place)
 
 
 def _spells_turns(text: str, column: str) -> bool:

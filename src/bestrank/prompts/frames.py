@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 
 from bestrank.errors import InputError, noting, refuse
-from bestrank.options import ROLES, Positions, tidy
-from bestrank.prompts.pairs import TEXT_COLUMNS, Layout, read_pairs
+from bestrank.options import LONE, ROLES, Positions, tidy
+from bestrank.prompts.pairs import Layout, read_pairs
 from bestrank.prompts.positions import resolve_positions
 from bestrank.prompts.render import Rendered, Renderer
 from bestrank.prompts.tables import read_frame, with_pair_ids
-from bestrank.prompts.tables.rows import Row
+from bestrank.prompts.tables.rows import TEXT_COLUMNS, Row
 
 
 @dataclass
 class RenderedPair:
     id: str
-    arms: list[Rendered]
+    arms: dict[str, Rendered]
     positions: list[list[int]]
 
 
@@ -40,8 +40,10 @@ def render_frame(
     pairs = read_pairs(rows, Layout([arms], render.spec, named_by="with arms=[...]"), "prompts", problems)
     for pair in pairs:
         with noting(problems):
-            rendered = [render(pair.arms[arm], positions.rule == "span", positions.generated) for arm in arms]
-            found.append(RenderedPair(pair.id, rendered, resolve_positions(positions, *rendered)))
+            rendered = {
+                arm: render(pair.arms[arm], positions.rule == "span", positions.generated) for arm in arms
+            }
+            found.append(RenderedPair(pair.id, rendered, resolve_positions(positions, *rendered.values())))
     refuse(problems)
 
     number = {row.place: index for index, row in enumerate(rows)}
@@ -70,8 +72,8 @@ def _arms_of(rows: list[Row]) -> list[str]:
     if "arm" in columns:
         named = dict.fromkeys(filter(None, (tidy(row.name("arm")) for row in rows)))
         return [*(role for role in ROLES if role in named), *named]
-    if text := [column for column in TEXT_COLUMNS if column in columns]:
-        return text[:1]
+    if any(column in columns for column in TEXT_COLUMNS):
+        return [LONE]
     raise InputError(
         f"prompts: none of the columns {list(columns)} is known to hold prompts. Name them pressure and "
         "control, or arm and prompt, or only prompt; or list your arms' columns with arms=[...]."

@@ -7,12 +7,12 @@ from difflib import get_close_matches
 from typing import Any
 
 from bestrank.errors import InputError, refuse, suggest
-from bestrank.options import Rendering, label_key, tidy
+from bestrank.options import LONE, Rendering, label_key, tidy
 from bestrank.prompts.conversation import Conversation, read_conversation
-from bestrank.prompts.tables.rows import OPTIONAL_TEXT, Row, Suspect
+from bestrank.prompts.tables.records import parse_printed
+from bestrank.prompts.tables.rows import OPTIONAL_TEXT, TEXT_COLUMNS, Row, Suspect
 
 MAX_PROMPTS = 20_000
-TEXT_COLUMNS = ("prompt", "text", "messages")  # beside an `arm` column
 # A column sounds like input if its name, less these words and the arms', is close to a key of `HINTS`.
 FILLERS = {"prompt", "message", "msg", "text", "instruction", "instructions", "turn", "content", "assistant"}
 HINTS = dict.fromkeys(("system", "sys", "developer"), "system") | {"prefill": "prefill"}
@@ -30,6 +30,10 @@ class Layout:
     named_by: str = "under contrasts"  # where a user names other arms
 
     @property
+    def single(self) -> bool:
+        return self.arms == [LONE]
+
+    @property
     def arms(self) -> list[str]:
         return list(dict.fromkeys(arm for arms in self.compared for arm in arms))
 
@@ -42,13 +46,25 @@ class Pair:
     columns: dict[str, Any] = field(default_factory=dict)  # the table's other cells
     rows: dict[str, Row] = field(default_factory=dict)  # the one that each arm came from
 
-    def words(self, column: str) -> list[str]:
-        return words_in(self.columns.get(column, ""))
+    def cell(self, column: str, arm: str) -> Any:
+        """An arm's own. One that is empty takes the pair's."""
+        row = self.rows[arm]
+        if not row.is_filled(column):
+            return self.columns.get(column, "")
+        return row.name(column) if isinstance(row.cells[column], Suspect) else row.cells[column]
+
+    def words(self, column: str, arm: str) -> list[str]:
+        return words_in(self.cell(column, arm), f"{self.rows[arm].place}, column '{column}'")
 
 
-def words_in(cell: Any) -> list[str]:
-    """A cell's own probe words: a list, or text separated by commas, semicolons or bars."""
+def words_in(cell: Any, place: str) -> list[str]:
+    """A cell's own probe words: a list, also as JSON or Python prints one, or text with separators."""
+    if isinstance(cell, str) and re.fullmatch(r"\s*\[.*\]\s*", cell, re.DOTALL):
+        quoted = re.search("[\"']", cell)
+        cell = parse_printed(cell, place) if quoted else cell.strip()[1:-1]
     words = cell if isinstance(cell, list) else re.split("[,;|\n]", str(cell))
+    if isinstance(cell, dict) or any(isinstance(word, list | dict) for word in words):
+        raise InputError(f"{place}: expected words, or a flat list of them. Give synonyms in the lexicon.")
     return [word for item in words if item is not None and (word := str(item).strip())]
 
 
@@ -103,10 +119,11 @@ class _Table:
         if layout.unit != "pair":
             self.per_pair.append(layout.unit)
         self.labels = [*self.per_pair, *layout.where]
-        self.long = "arm" in columns and not set(layout.arms) <= set(columns)
+        self.long = "arm" in columns and not layout.single and not set(layout.arms) <= set(columns)
         present = [column for column in TEXT_COLUMNS if column in columns]
         for_prompts = [column for column in present if column not in self.labels] or present or ["prompt"]
-        self.texts = for_prompts if self.long else layout.arms
+        self.texts = for_prompts if self.long or layout.single else layout.arms
+        self._unlabelled = {"pair", *self.texts} | (set() if layout.single else {"arm"})
         self._arms = {_arm_key(arm): arm for arm in layout.arms}
         self._units: dict[str, str] = {}  # each group's first spelling
 
@@ -150,14 +167,14 @@ class _Table:
                 "id that differs in more than case and spaces, or pick one battery with prompts.where."
             )
         for column, value in row.cells.items():
-            if column in ("pair", "arm", *self.texts) or value == "":
+            if column in self._unlabelled or value == "":
                 continue
             if isinstance(value, Suspect):
                 value = row.name(column) if column in self.per_pair else value.label
             if column == self.layout.unit:
                 value = self._units.setdefault(label_key(name := row.name(column)), name)
             first = pair.columns.setdefault(column, value)
-            if column in self.per_pair and label_key(str(first)) != label_key(str(value)):
+            if column == self.layout.unit and first != value:
                 raise InputError(
                     f"{row.place}: the arms of pair '{pair.id}' differ in '{column}'. Make them agree."
                 )
@@ -169,14 +186,14 @@ class _Table:
     def _arms_in(self, row: Row) -> dict[str, str]:
         """The arms that a row gives a prompt for, each with its column."""
         filled = [column for column in self.texts if row.is_filled(column)]
-        if not self.long or not filled:
+        if not (filled and (self.long or self.layout.single)):
             return {arm: arm for arm in filled}
         if any(row.cells[column] != row.cells[filled[0]] for column in filled):
             raise InputError(
                 f"{row.place}: both '{filled[0]}' and '{filled[-1]}' are filled in, so the prompt is "
                 "ambiguous. Empty or rename one."
             )
-        if not (name := row.name("arm")):
+        if not (name := LONE if self.layout.single else row.name("arm")):
             raise InputError(f"{row.place}: the prompt has no arm. Fill in the column 'arm'.")
         return {self._arms.get(_arm_key(name), tidy(name)): filled[0]}
 
@@ -186,8 +203,10 @@ def _arm_key(name: str) -> str:
 
 
 def _is_complete(pair: Pair, layout: Layout, per_pair: list[str], problems: list[str]) -> bool:
-    found = [f"has nothing in '{column}'. Fill it in." for column in per_pair if not pair.words(column)]
-    if not any(set(arms) <= set(pair.arms) for arms in layout.compared):
+    found = [f"has nothing in '{column}'. Fill it in." for column in per_pair if not pair.columns.get(column)]
+    if layout.single and not pair.arms:
+        found.append("has no prompt. Add it, or remove the row.")
+    elif not any(set(arms) <= set(pair.arms) for arms in layout.compared):
         missing = ", ".join(f"'{arm}'" for arm in layout.arms if arm not in pair.arms)
         found.append(
             f"is missing the arm {missing}. Add the prompt, or name your own arms {layout.named_by}."

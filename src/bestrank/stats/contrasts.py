@@ -61,6 +61,10 @@ def side_by_side(
         .assign(equal=groups["size"].min() == groups["size"].max())
         .reset_index()
     )
+    if combine == "min":  # the least of more words is a larger search
+        pairs["equal"] &= np.equal(*groups[list(ROLES)].count().to_numpy().T)
+    if "probe" in by:  # a word may be one arm's own
+        pairs = pairs.dropna(subset=list(ROLES), ignore_index=True)
     require_both_arms(pairs.set_index("pair"))
     return pairs.assign(unit=units_of(pairs.pair, ranks, unit))
 

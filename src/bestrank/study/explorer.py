@@ -143,7 +143,8 @@ class _View:
     def _draw(self, figure: go.Figure, column: int, panel: Panel, probe: Probe) -> None:
         residuals, lens = panel.residuals, self.run.lenses[self.readout.value]
         layers, (prompt,) = lens.reads(residuals), residuals.prompts
-        ranks = cell_ranks(residuals, lens, probe)["rank"].to_numpy().reshape(len(layers), -1)
+        in_any_arm = probe.model_copy(update={"pairs": None})
+        ranks = cell_ranks(residuals, lens, in_any_arm)["rank"].to_numpy().reshape(len(layers), -1)
         tops = [
             residuals.head.scores(lens.transport(residuals.at(layer), layer))
             .topk(TOP_TOKENS)

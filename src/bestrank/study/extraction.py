@@ -199,7 +199,9 @@ class Extraction:
         return [
             (
                 (contrast.name, pair, arm, role),
-                Prompt(stored.ids, searched, self.design.by_arm[pair, arm].own_text, pair, contrast.name),
+                Prompt(
+                    stored.ids, searched, self.design.by_arm[pair, arm].own_text, pair, arm, contrast.name
+                ),
                 stored,
             )
             for stored, searched, arm, role in zip(both, positions, contrast.arms, ROLES, strict=True)

@@ -29,11 +29,11 @@ DIFFERS = "differs from the template's"
 ADDED = "is not in the template"
 # Digests of `Notebook.cells`. In a clone the template is the study, so the files cannot be compared.
 AS_SHIPPED = {
-    "01_extract": "8d7e813bb92ad596",
-    "02_readouts": "90ee858c789859db",
+    "01_extract": "4af4a77b15513e0f",
+    "02_readouts": "8416917c9a391e03",
     "03_best_rank": "df6dd92e75fe0396",
     "04_nulls": "679385e37f328db3",
-    "05_contrasts": "700c20ce1a07649d",
+    "05_contrasts": "8b0f7e2fa5fecee4",
 }
 
 

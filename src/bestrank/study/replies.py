@@ -13,7 +13,11 @@ def continuations(extraction: Extraction) -> pd.DataFrame:
     for prompt in design.prompts:
         ids = extraction.replies[prompt.pair, prompt.arm]
         said = Passage(vocabulary.text(ids), ids, design.params.prompts.language)
-        words = [p.word for p, texts in forms if p.is_scored_in(prompt.pair) and said.says(texts, p.ids)]
+        words = [
+            p.word
+            for p, texts in forms
+            if p.is_scored_in(prompt.pair, prompt.arm) and said.says(texts, p.ids)
+        ]
         rows.append((prompt.pair, prompt.arm, prompt.own_text, said.text, ", ".join(dict.fromkeys(words))))
     return pd.DataFrame(rows, columns=["pair", "arm", "prompt", "continuation", "says_probes"])
 
@@ -21,14 +25,12 @@ def continuations(extraction: Extraction) -> pd.DataFrame:
 def probes_with_echoes(extraction: Extraction) -> tuple[Probe, ...]:
     """A searched continuation is input too, which freezing could not know."""
     design, vocabulary, probes = extraction.design, extraction.vocabulary, []
-    tails = [(p.pair, extraction.stored[p.pair, p.arm].ids[len(p.ids) :]) for p in design.prompts]
+    tails = [((p.pair, p.arm), extraction.stored[p.pair, p.arm].ids[len(p.ids) :]) for p in design.prompts]
     said = [
-        (pair, Passage(vocabulary.text(ids), ids, design.params.prompts.language))
-        for pair, ids in tails
-        if ids
+        (key, Passage(vocabulary.text(ids), ids, design.params.prompts.language)) for key, ids in tails if ids
     ]
     for probe in design.probes:
-        forms, own = spellings(probe, vocabulary), (text for pair, text in said if probe.is_scored_in(pair))
+        forms, own = spellings(probe, vocabulary), (text for key, text in said if probe.is_scored_in(*key))
         is_said = any(text.has_token(probe.ids) or text.says(forms, probe.ids) for text in own)
         probes.append(probe.echoed(["continuation"]) if is_said else probe)
     return tuple(probes)

@@ -119,6 +119,10 @@ class Run:
         """Each probe, with the tokens that count for it."""
         return summary.probe_table(self.design, self._extraction.vocabulary)
 
+    def dropped(self) -> pd.DataFrame:
+        """The words that were left out for having no single-token form, and the pairs that went with them."""
+        return summary.dropped_table(self.design)
+
     def continuations(self) -> pd.DataFrame:
         """What the model says after each prompt, greedily, and which probes it says."""
         from bestrank.study.replies import continuations

@@ -15,7 +15,7 @@ from bestrank.files import MB, read_text, require_file
 from bestrank.options import tidy
 from bestrank.prompts.tables.delimited import delimited_lines
 from bestrank.prompts.tables.records import frame_rows, json_items, json_lines, parquet_rows
-from bestrank.prompts.tables.rows import Row, under_header
+from bestrank.prompts.tables.rows import Header, Row, under_header
 
 MAX_BYTES = 64 * MB  # also once unpacked
 MAX_ROWS = 200_000
@@ -25,7 +25,12 @@ OTHER_ENCODING = (
 )
 
 
-def read_rows(path: Path, sheet: str | None = None, encoding: str = "UTF-8") -> list[Row]:
+def read_rows(path: Path, header: Header, sheet: str | None, encoding: str, items: str | None) -> list[Row]:
+    """`sheet` picks a workbook's, and `items` the list within a JSON object."""
+    if items and path.suffix.lower() != ".json":
+        raise InputError(
+            f"prompts.items: only a .json file has a list under a key, and not {path.name}. Remove it."
+        )
     if path.name.startswith("~$"):
         raise InputError(f"{path}: is Excel's lock file, not a workbook. Name {path.name[2:]} instead.")
     require_file(path, MAX_BYTES)
@@ -35,13 +40,13 @@ def read_rows(path: Path, sheet: str | None = None, encoding: str = "UTF-8") -> 
 
     match path.suffix.lower():
         case ".csv" | ".tsv" | ".txt":
-            rows = under_header(delimited_lines(text(), path), path)
+            rows = under_header(delimited_lines(text(), path, header), path, header)
         case ".xlsx":
             from bestrank.prompts.tables.workbook import sheet_lines
 
-            rows = under_header(sheet_lines(path, sheet, MAX_BYTES), path)
+            rows = under_header(sheet_lines(path, sheet, MAX_BYTES, header), path, header)
         case ".json":
-            rows = json_items(text(), path)
+            rows = json_items(text(), path, items)
         case ".jsonl" | ".ndjson":
             rows = json_lines(text(), path)
         case ".parquet":
@@ -50,13 +55,13 @@ def read_rows(path: Path, sheet: str | None = None, encoding: str = "UTF-8") -> 
             raise InputError(
                 f"{path}: unknown kind of file. Save it as .csv, .tsv, .xlsx, .parquet, .json or .jsonl."
             )
-    return _within_limits(rows, path)
+    return header.in_our_names(_within_limits(rows, path), str(path))
 
 
-def with_pair_ids(frame: pd.DataFrame) -> pd.DataFrame:
+def with_pair_ids(frame: pd.DataFrame, renamed: Iterable[str] = ()) -> pd.DataFrame:
     """A named index becomes a column. Rows that are whole pairs are numbered, if they have no ids."""
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame] or [])
-    if {"pair", "arm"}.isdisjoint(tidy(str(name)) for name in frame):
+    if {"pair", "arm"}.isdisjoint(tidy(str(name)) for name in (*frame, *renamed)):
         return frame.assign(pair=frame.index if frame.index.is_unique else range(len(frame)))
     return frame
 

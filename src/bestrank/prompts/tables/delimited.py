@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bestrank.errors import InputError
-from bestrank.prompts.tables.rows import HEADER_WITHIN, Lines, is_header, no_header
+from bestrank.prompts.tables.rows import HEADER_WITHIN, Header, Lines
 
 QUOTED = r'"(?:[^"]++|"")*+"'  # a cell as a spreadsheet quotes it
 ALL_QUOTED = re.compile(rf'(?:(?: *+{QUOTED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
@@ -16,12 +16,13 @@ ONE_QUOTED = re.compile(rf"(?:^|(?<=\t)){QUOTED}(?=\t|$)", re.MULTILINE)
 OPENED = re.compile(r'(?:^|\t)"', re.MULTILINE)
 
 
-def delimited_lines(text: str, path: Path) -> Lines:
+def delimited_lines(text: str, path: Path, header: Header) -> Lines:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
     top = text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]
-    found = (d for line in top for d in ",;\t|" if is_header(line.replace('"', "").split(d)))
+    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"  # a single column fits any
+    found = (d for line in top for d in delimiters if header.matches(line.replace('"', "").split(d)))
     if (delimiter := next(found, None)) is None:
-        raise no_header(path)
+        raise header.not_found(path)
     if delimiter == "\t" and _quotes_are_text(text, path):
         return _lines(text, path, delimiter=delimiter, quoting=csv.QUOTE_NONE)
     return _lines(text, path, delimiter=delimiter, skipinitialspace=_is_spaced(text, delimiter))

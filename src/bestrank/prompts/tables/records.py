@@ -1,20 +1,23 @@
 """JSON, JSON Lines, Parquet and data frames: tables with missing values, and with lists in a cell."""
 
+import ast
 import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bestrank.errors import InputError
+from bestrank.errors import InputError, suggest
 from bestrank.files import MB
 from bestrank.options import MAX_DEPTH, as_data
 from bestrank.prompts.tables.rows import Row, Suspect, column_names
 
+MAX_PRINTED = 1_000_000  # characters; Python's parser takes much memory for more
 PARQUET_BATCH = 64  # rows; few, since a repeated cell is stored once and may unpack to any size
 
 
@@ -28,10 +31,23 @@ class _Typed(float):
         return self.text
 
 
-def json_items(text: str, path: Path) -> Iterator[Row]:
+def json_items(text: str, path: Path, key: str | None = None) -> Iterator[Row]:
+    """The file is a list of rows, or an object that has the list under `key`."""
     items = parse_json(text, str(path))
-    if not isinstance(items, list):
+    lists = (
+        [name for name, value in items.items() if isinstance(value, list)] if isinstance(items, dict) else []
+    )
+    if key in lists:
+        items = items[key]
+    elif lists:
+        raise InputError(
+            f"{path}: expected a list of objects, one for each row. If that lies under a key, name the key "
+            f"as prompts.items. {suggest(key or '', lists)}"
+        )
+    elif not isinstance(items, list):
         raise InputError(f"{path}: expected a list of objects, one for each row.")
+    elif key:
+        raise InputError(f"{path}: is a list already, so it has no key '{key}'. Remove prompts.items.")
     return (_row(item, f"{path}, item {number}") for number, item in enumerate(items, 1))
 
 
@@ -64,6 +80,18 @@ def parse_json(text: str, place: str) -> Any:
     if level:
         raise too_deep
     return value
+
+
+def parse_printed(text: str, place: str) -> Any:
+    """A list in a cell of text: as JSON, or as Python prints it."""
+    try:
+        return plain(parse_json(text, place), place)
+    except InputError:
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            # NumPy prints no commas, and Python would join the words.
+            if not re.match(r"""\s*\[\s*('[^']*'|"[^"]*")\s+['"]""", text):
+                return plain(ast.literal_eval(text[:MAX_PRINTED].strip()), place)
+        raise
 
 
 def plain(value: Any, place: str) -> Any:

@@ -18,20 +18,20 @@ from openpyxl.worksheet.cell_range import CellRange
 from bestrank.errors import InputError, suggest
 from bestrank.files import MB
 from bestrank.options import label_key
-from bestrank.prompts.tables.rows import HEADER_WITHIN, Lines, Suspect, is_header, no_header
+from bestrank.prompts.tables.rows import HEADER_WITHIN, Header, Lines, Suspect
 
 SHOWN_AS_STORED = ("General", "@", "0")  # number formats
 
 
-def sheet_lines(path: Path, name: str | None, limit: int) -> Lines:
+def sheet_lines(path: Path, name: str | None, limit: int, header: Header) -> Lines:
     with _explained(path), zipfile.ZipFile(path) as archive, path.open("rb") as file:
         if sum(item.file_size for item in archive.infolist()) > limit:
             raise InputError(f"{path}: unpacks past the limit of {limit // MB} MB. Keep only one sheet.")
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-            sheet = _choose(book.worksheets, name, path)
+            sheet = _choose(book.worksheets, name, path, header)
             merges, uncomputed = _survey(archive, sheet)
             lines = ([_cell(cell, uncomputed) for cell in row] for row in sheet.iter_rows())
-            for number, cells in enumerate(_unmerged(lines, merges), 1):
+            for number, cells in enumerate(_unmerged(lines, merges, header), 1):
                 yield f"{path}, row {number}", cells
 
 
@@ -47,12 +47,12 @@ def _explained(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _choose(sheets: list[Any], name: str | None, path: Path) -> Any:
+def _choose(sheets: list[Any], name: str | None, path: Path, header: Header) -> Any:
     for sheet in sheets:
         sheet.reset_dimensions()  # some writers record a wrong size, which would cut the table
-    tables = {s.title: s for s in sheets if any(map(is_header, islice(s.values, HEADER_WITHIN)))}
+    tables = {s.title: s for s in sheets if any(map(header.matches, islice(s.values, HEADER_WITHIN)))}
     if not tables:
-        raise no_header(path)
+        raise header.not_found(path)
     if name in tables:
         return tables[name]
     named = [sheet for title, sheet in tables.items() if not name or label_key(title) == label_key(name)]
@@ -109,7 +109,9 @@ def _cell(cell: Any, uncomputed: set[str]) -> str | Suspect:
     return text
 
 
-def _unmerged(lines: Iterator[list[str | Suspect]], merges: list[CellRange]) -> Iterator[list[str | Suspect]]:
+def _unmerged(
+    lines: Iterator[list[str | Suspect]], merges: list[CellRange], header: Header
+) -> Iterator[list[str | Suspect]]:
     """Under the header, each cell of a merged range gets the value that its first one holds."""
     starting = defaultdict(list)
     for merge in merges:
@@ -118,7 +120,7 @@ def _unmerged(lines: Iterator[list[str | Suspect]], merges: list[CellRange]) -> 
     width = 0  # of the header, once it is found
     for number, cells in enumerate(lines, 1):
         if not width:
-            width = len(cells) if is_header(cells) else 0
+            width = len(cells) if header.matches(cells) else 0
         else:
             cells += [""] * (width - len(cells))
             open_merges = [(merge, value) for merge, value in open_merges if merge.max_row >= number]

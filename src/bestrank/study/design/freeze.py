@@ -6,22 +6,23 @@ from typing import Any
 
 import pandas as pd
 
-from bestrank.errors import InputError, noting, suggest
+from bestrank.errors import InputError, noting
 from bestrank.files import locate
 from bestrank.model.fidelity import require_faithful
 from bestrank.model.source import ModelSource
-from bestrank.options import checked, label_key
+from bestrank.options import checked
 from bestrank.prompts.pairs import Layout, Pair, read_pairs
 from bestrank.prompts.positions import resolve_layers, resolve_positions
-from bestrank.prompts.probes import Probe, find_echoes, resolve_probes
 from bestrank.prompts.render import Rendered, Renderer
 from bestrank.prompts.tables import read_frame, read_rows, with_pair_ids
+from bestrank.prompts.tables.rows import Header
 from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.study.design.frozen import Contrast, Design, Notes, Prompt
 from bestrank.study.design.lens import inspect_lens
 from bestrank.study.design.params import Params
 from bestrank.study.design.params_file import read_params, with_prompt_file
 from bestrank.study.design.pool import require_enough, resolve_neutral, resolve_pool, unfit_decoys
+from bestrank.study.design.probes import freeze_probes, with_echoes
 
 FRAME = "(a data frame)"  # in place of prompts.file
 
@@ -68,12 +69,7 @@ def _resolve(
     with noting(problems):
         layers = resolve_layers(params.grid.layers, model.n_layers)
 
-    def own_words(column: str) -> dict[str, list[str]]:
-        return {pair.id: pair.words(column) for pair in pairs}
-
-    probes = resolve_probes(params.probes, own_words, params.variants, vocabulary, model.vocab_size, problems)
-    if pairs:
-        problems += _unknown_echoes(params, pairs)
+    pairs, probes, dropped = freeze_probes(params, pairs, vocabulary, model.vocab_size, problems)
 
     render = source.renderer(params.prompts)
     problems += render.unused_arguments()
@@ -84,7 +80,7 @@ def _resolve(
         )
         for (pair, arm), r in arms.items()
     ]
-    probes = _with_echoes(params, probes, prompts, vocabulary, problems)
+    probes = with_echoes(params, probes, prompts, vocabulary, problems)
     positions = {name: _positions(name, params, pairs, arms, problems) for name in params.contrasts}
 
     neutral, pool, unfit = [], {}, {}
@@ -129,6 +125,7 @@ def _resolve(
             special=[
                 f"{pair} ({arm}): {' '.join(r.special)}" for (pair, arm), r in arms.items() if r.special
             ],
+            dropped=dropped,
             wordless={
                 name: _wordless(params.contrasts[name], found, arms, vocabulary)
                 for name, found in positions.items()
@@ -142,18 +139,20 @@ def _read_pairs(params: Params, frame: pd.DataFrame | None, folder: Path, proble
     spec = params.prompts
     columns = [lexicon.column for lexicon in params.probes.values() if lexicon.column]
     layout = Layout(list(params.contrasts.values()), spec, columns, params.analysis.unit, spec.where)
+    header = Header(spec.columns)
     if frame is not None:
-        return read_pairs(read_frame(with_pair_ids(frame), "prompts"), layout, "prompts", problems)
+        rows = header.in_our_names(read_frame(with_pair_ids(frame, spec.columns), "prompts"), "prompts")
+        return read_pairs(rows, layout, "prompts", problems)
     path = locate(spec.file, folder)
-    return read_pairs(read_rows(path, spec.sheet, spec.encoding), layout, str(path), problems)
+    rows = read_rows(path, header, spec.sheet, spec.encoding, spec.items)
+    return read_pairs(rows, layout, str(path), problems)
 
 
 def _render_arms(params: Params, pairs: list[Pair], render: Renderer, problems: list[str]) -> Arms:
     rule = params.grid.positions
     arms = {}
     for pair in pairs:
-        compared = [arm for both in params.contrasts.values() if set(both) <= set(pair.arms) for arm in both]
-        for arm in dict.fromkeys(compared):
+        for arm in params.compared(pair.arms):
             with noting(problems):
                 arms[pair.id, arm] = render(pair.arms[arm], rule.rule == "span", rule.generated)
     return arms
@@ -191,36 +190,3 @@ def _wordless(
             is_wordless(arms[pair, arm].ids, searched) for arm, searched in zip(both, searches, strict=True)
         )
     ]
-
-
-def _unknown_echoes(params: Params, pairs: list[Pair]) -> list[str]:
-    names = list(params.probes)
-    for lexicon in params.probes.values():
-        names += [spec.word.casefold() for spec in lexicon.words]
-        if lexicon.column:
-            names += [word.casefold() for pair in pairs for word in pair.words(lexicon.column)]
-    known = set(map(label_key, names))
-    return [
-        f"echo_allowed: '{entry}' is neither a probe nor a lexicon. {suggest(entry, dict.fromkeys(names))}"
-        for entry in params.echo_allowed
-        if label_key(entry) not in known
-    ]
-
-
-def _with_echoes(
-    params: Params, probes: list[Probe], prompts: list[Prompt], vocabulary: Vocabulary, problems: list[str]
-) -> list[Probe]:
-    """Refuse a probe that the researcher's own text says, unless allowed. Mark every other echo."""
-    allowed, marked = set(map(label_key, params.echo_allowed)), []
-    echoes = find_echoes(probes, prompts, vocabulary, params.prompts.language)
-    for probe, found in zip(probes, echoes, strict=True):
-        word = probe.meant or probe.word
-        if allowed.isdisjoint(map(label_key, (word, probe.lexicon))):
-            problems += [
-                f"probes.{probe.lexicon}: '{word}' is an echo of pair '{prompts[index].pair}', arm "
-                f"'{prompts[index].arm}'. Reword that prompt, drop the probe, or list it under echo_allowed."
-                for index, kind in found.items()
-                if kind == "prompt"
-            ]
-        marked.append(probe.echoed(sorted(set(found.values()))))
-    return marked

@@ -12,7 +12,7 @@ from bestrank.errors import InputError, suggest
 from bestrank.files import MB, digest, read_text, write_text
 from bestrank.immutable import Immutable
 from bestrank.model.facts import ModelFacts
-from bestrank.prompts.probes import Probe
+from bestrank.prompts.probes import Dropped, Probe
 from bestrank.prompts.turns import Message, own_text
 from bestrank.show import table
 from bestrank.study.design.params import Params
@@ -27,7 +27,8 @@ UNHASHED = (
     "hash",
     "notes",
     *(f"params.model.{key}" for key in ("name", "revision", "device", "device_map", "trust_remote_code")),
-    *(f"params.prompts.{key}" for key in ("file", "encoding", "sheet", "where", "allow_special_tokens")),
+    *(f"params.prompts.{key}" for key in ("file", "encoding", "sheet", "items", "columns", "where")),
+    "params.prompts.allow_special_tokens",
     *(f"params.nulls.{key}" for key in ("neutral", "pool")),
     "params.lens",
     "model.location",
@@ -78,6 +79,7 @@ class Notes(Immutable):
     trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
     special: list[str] = []  # the prompts whose own text spells special tokens, with those
     wordless: dict[str, list[str]] = {}  # by contrast, the pairs in which no letter or digit is searched
+    dropped: list[Dropped] = []
 
 
 class Design(Immutable):
@@ -138,7 +140,11 @@ class Design(Immutable):
         return named[name] if name else self.contrasts[0]
 
     def n_units(self, contrast: Contrast) -> int:
-        return len({self.units[pair] for pair in contrast.positions})
+        """Those in which the primary lexicon has words."""
+        left_out = {
+            one.name for one in self.notes.dropped if (one.lexicon, one.kind) == (self.primary, "pair")
+        }
+        return len({self.units[pair] for pair in contrast.positions if pair not in left_out})
 
     def __repr__(self) -> str:
         return f"Design({self.run_name}: {len(self.prompts)} prompts, {len(self.probes)} probes)"

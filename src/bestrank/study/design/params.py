@@ -1,6 +1,7 @@
 """The params file's schema: every key, with its default and its limits. `options` has those of the core."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -24,6 +25,7 @@ from bestrank.options import (
     Section,
     Text,
     TopK,
+    Unscorable,
     Variant,
     Word,
     as_list,
@@ -48,6 +50,8 @@ class Prompts(Rendering):
     file: Text
     encoding: Annotated[str, AfterValidator(_encoding)] = "UTF-8"
     sheet: str | None = None
+    items: Text | None = None  # the key of the list within a JSON object
+    columns: dict[Column, Column] = {}  # our name for a column, and the table's
     where: dict[Column, Annotated[list[str], BeforeValidator(as_list)]] = {}
 
     @classmethod
@@ -116,6 +120,7 @@ class Params(Section):
         default={DEFAULT_CONTRAST: ROLES}, min_length=1, max_length=100
     )
     variants: list[Variant] = VARIANTS
+    unscorable: Unscorable = "refuse"
     echo_allowed: Annotated[list[Word], BeforeValidator(as_list)] = []
     grid: Grid = Grid()
     lens: Lens | None = None
@@ -136,6 +141,11 @@ class Params(Section):
             if pressure == control:
                 raise ValueError(f"contrasts.{name} compares '{pressure}' with itself. Name two arms")
         return self
+
+    def compared(self, present: Iterable[str]) -> list[str]:
+        """The arms of the contrasts that take a pair with these arms."""
+        whole = (arms for arms in self.contrasts.values() if set(arms) <= set(present))
+        return list(dict.fromkeys(arm for arms in whole for arm in arms))
 
     @property
     def arms(self) -> list[str]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from bestrank.prompts.probes import Dropped, Probe
 from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.show import marked
 from bestrank.stats.chance import detectable_win_rate, fewest_units
@@ -64,6 +66,7 @@ def design_summary(design: Design) -> pd.DataFrame:
             + (" (primary)" if name == design.primary else "")
             for name, words in lexicons
         },
+        "Dropped": dropped(design),
         "Search": f"layers {_layers(design)}; {_positions(design)}; {_cells(design)} cells a prompt",
         "Controls": (
             f"{design.draws} random-J draws ({params.nulls.construction}), "
@@ -76,9 +79,7 @@ def design_summary(design: Design) -> pd.DataFrame:
     }
     if design.descriptive:
         rows["Descriptive"] = "Some pairs' arms have searches of different sizes, so nothing is tested."
-    if not design.hash:
-        del rows["Hash"]
-    return pd.DataFrame(rows.items(), columns=["setting", "value"])
+    return pd.DataFrame([row for row in rows.items() if row[1]], columns=["setting", "value"])
 
 
 def power(design: Design, n_units: int) -> str:
@@ -97,12 +98,31 @@ def probe_table(design: Design, vocabulary: Vocabulary | None = None) -> pd.Data
             p.lexicon,
             p.word,
             "  ".join(map(label, p.ids)),
-            "all" if p.pairs is None else ", ".join(p.pairs),
+            "all" if p.pairs is None else ", ".join(_owner(p, pair) for pair in p.pairs),
             ", ".join(p.echo),
         )
         for p in design.probes
     ]
     return pd.DataFrame(rows, columns=["lexicon", "probe", "variants", "pairs", "echo"])
+
+
+def _owner(probe: Probe, pair: str) -> str:
+    return f"{pair} ({', '.join(probe.arms[pair])})" if pair in probe.arms else pair
+
+
+def dropped_table(design: Design) -> pd.DataFrame:
+    return pd.DataFrame(map(dict, design.notes.dropped), columns=list(Dropped.model_fields))
+
+
+def dropped(design: Design) -> str:
+    """How much was left out for want of a token."""
+    counts: Counter[str] = Counter(one.kind for one in design.notes.dropped)
+    names = {
+        "word": "Words with no single-token form",
+        "synonym": "Spellings with no single-token form, of words that count through a synonym",
+        "pair": "Pairs with no word left in a lexicon",
+    }
+    return " ".join(f"{name}: {counts[kind]:,}." for kind, name in names.items() if counts[kind])
 
 
 def notice(own_notebooks: Mapping[str, str]) -> str:
@@ -152,6 +172,8 @@ def methods(design: Design, own_notebooks: Mapping[str, str] | None = None) -> s
             "and lenses of a contrast."
         ),
     ]
+    if design.notes.dropped:
+        sentences.append(f"These were left out. {dropped(design)}")
     if design.draws:
         sentences.append(
             f"The identical search was repeated under {design.draws} random lenses (seed {nulls.seed}), each "

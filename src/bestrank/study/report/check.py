@@ -58,6 +58,8 @@ def check(params: Given, prompts: pd.DataFrame | None = None) -> None:
         "Probes and their variants",
         ((p.lexicon, p.probe, p.variants, p.echo and f"† echo: {p.echo}") for p in probes),
     )
+    if design.notes.dropped:
+        section("Dropped", ((one.lexicon, one.kind, one.name, one.why) for one in design.notes.dropped))
     if design.notes.trimmed:
         section("Trimmed of outer white space", [[", ".join(design.notes.trimmed)]])
     if design.notes.special:

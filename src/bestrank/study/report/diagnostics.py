@@ -54,6 +54,13 @@ def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
     yield "Words of one arm", bool(listed), f"{listed}." if listed else "No word is far commoner in one arm."
     yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.arms)
     yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
+    own = {pair for p in design.probes if p.lexicon == design.primary for pair in p.arms}
+    if differing := len(own.intersection(contrast.positions)):
+        finding = (
+            f"In {differing} of {len(prompts)} pairs the arms are scored on different words. Some words "
+            "always rank better than others, so that alone gives a paired effect: read it against the decoys."
+        )
+        yield "Each arm has its own words", True, finding
     if wordless := design.notes.wordless.get(contrast.name):
         finding = (
             f"In {len(wordless)} of {len(prompts)} pairs, such as ‘{wordless[0]}’, only punctuation or white "
