@@ -149,20 +149,30 @@ class Lexicon(Section):
 
 
 class Positions(Section):
-    rule: Literal["shared_suffix", "all", "span", "last", "continuation"] = "shared_suffix"
+    rule: Literal["shared_suffix", "all", "span", "last", "continuation", "at", "before"] = "shared_suffix"
     tokens: int | None = Field(default=None, ge=1, le=100_000)
+    text: Text | None = None  # what `at` looks for, or the column that `before` appends
 
     @classmethod
     def longhand(cls, value: Any) -> Any:
         if isinstance(value, dict) and len(value) == 1 and "rule" not in value:
-            return dict(zip(("rule", "tokens"), *value.items(), strict=True))
+            ((rule, argument),) = value.items()
+            return {"rule": rule, "text" if rule in ("at", "before") else "tokens": argument}
         return super().longhand(value)
 
     @model_validator(mode="after")
-    def _counted(self) -> Self:
-        if (self.rule in ("last", "continuation")) != (self.tokens is not None):
-            raise ValueError("write shared_suffix, all, span, {last: N} or {continuation: N}")
+    def _complete(self) -> Self:
+        takes = (self.rule in ("last", "continuation"), self.rule in ("at", "before"))
+        if takes != (self.tokens is not None, self.text is not None):
+            raise ValueError(
+                "write shared_suffix, all, span, {last: N}, {continuation: N}, {at: TEXT} or {before: COLUMN}"
+            )
         return self
+
+    @property
+    def column(self) -> str | None:
+        """The one whose text is appended to each prompt."""
+        return tidy(self.text or "") if self.rule == "before" else None
 
     @property
     def generated(self) -> int:

@@ -25,7 +25,7 @@ def extract(
     model: Model,
     prompts: pd.DataFrame | Sequence[Any],
     layers: str | Sequence[int] = "middle_third",
-    positions: str | dict[str, int] | None = None,
+    positions: str | dict[str, Any] | None = None,
     format: Literal["chat", "raw"] = "chat",
     *,
     arms: Sequence[str] | None = None,

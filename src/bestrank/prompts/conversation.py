@@ -24,6 +24,7 @@ class Conversation:
     prefill: str = ""
     place: str = field(default="", compare=False)
     trimmed: bool = field(default=False, compare=False)  # whether any of its text lost white space
+    appended: str = ""  # what follows the whole input; only the tokens before it are kept
 
 
 def single_turn(text: str, spec: Rendering, place: str) -> Conversation:

@@ -34,15 +34,14 @@ def render_frame(
     if positions.rule == "shared_suffix" and len(arms) == 1:
         raise InputError(
             "positions: shared_suffix takes pairs of prompts. Give a data frame of pairs, or choose "
-            '"all", "span", {"last": N} or {"continuation": N}.'
+            '"all", "span", {"last": N}, {"continuation": N}, {"at": TEXT} or {"before": COLUMN}.'
         )
     problems, found = render.unused_arguments(), []
-    pairs = read_pairs(rows, Layout([arms], render.spec, named_by="with arms=[...]"), "prompts", problems)
+    layout = Layout([arms], render.spec, named_by="with arms=[...]", appended=positions.column)
+    pairs = read_pairs(rows, layout, "prompts", problems)
     for pair in pairs:
         with noting(problems):
-            rendered = {
-                arm: render(pair.arms[arm], positions.rule == "span", positions.generated) for arm in arms
-            }
+            rendered = {arm: render(pair.arms[arm], positions) for arm in arms}
             found.append(RenderedPair(pair.id, rendered, resolve_positions(positions, *rendered.values())))
     refuse(problems)
 

@@ -28,6 +28,7 @@ class Layout:
     unit: str = "pair"
     where: dict[str, list[str]] = field(default_factory=dict)
     named_by: str = "under contrasts"  # where a user names other arms
+    appended: str | None = None  # the column whose text follows each prompt
 
     @property
     def single(self) -> bool:
@@ -92,7 +93,13 @@ def read_pairs(rows: list[Row], layout: Layout, origin: str, problems: list[str]
             problems += error.problems
             broken.add(key)
     usable = [pair for key, pair in pairs.items() if key not in broken]
-    return [pair for pair in usable if _is_complete(pair, layout, table.per_pair, problems)]
+    usable = [pair for pair in usable if _is_complete(pair, layout, table.per_pair, problems)]
+    for pair in usable if layout.appended else []:
+        for arm, conversation in pair.arms.items():
+            if not isinstance(cell := pair.cell(layout.appended or "", arm), str):
+                problems.append(f"{conversation.place}: '{layout.appended}' holds a list. Give one text.")
+            conversation.appended = str(cell)
+    return usable
 
 
 def _select(rows: list[Row], where: dict[str, list[str]], origin: str) -> list[Row]:
@@ -116,8 +123,7 @@ class _Table:
     def __init__(self, layout: Layout, columns: list[str]) -> None:
         self.layout, self.columns = layout, columns
         self.per_pair = list(layout.word_columns)
-        if layout.unit != "pair":
-            self.per_pair.append(layout.unit)
+        self.per_pair += [column for column in (layout.unit, layout.appended) if column and column != "pair"]
         self.labels = [*self.per_pair, *layout.where]
         self.long = "arm" in columns and not layout.single and not set(layout.arms) <= set(columns)
         present = [column for column in TEXT_COLUMNS if column in columns]

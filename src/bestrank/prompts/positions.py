@@ -24,7 +24,7 @@ def resolve_positions(spec: Positions, *arms: Rendered) -> list[list[int]]:
     """The searched positions of each arm of a pair. Only the rule `all` can give them different numbers."""
     n, place = spec.tokens or 0, arms[0].conversation.place
     if len({tuple(arm.ids) for arm in arms}) < len(arms):
-        raise InputError(f"{place}: both arms are identical, token for token. Change one.")
+        raise InputError(f"{place}: two arms are identical, token for token. Change one.")
     match spec.rule:
         case "shared_suffix":
             if not (n := _shared_suffix(*arms)):
@@ -40,6 +40,10 @@ def resolve_positions(spec: Positions, *arms: Rendered) -> list[list[int]]:
             if len(set(map(len, found))) > 1:
                 sizes = " and ".join(str(len(span)) for span in found)
                 raise InputError(f"{place}: the arms' spans have {sizes} tokens. Mark spans of equal size.")
+        case "at":
+            found = [[position for position in arm.span[-1:] if position] for arm in arms]
+        case "before":
+            found = [list(range(1, len(arm.ids)))[-1:] for arm in arms]
         case "last":
             if n > (room := min(len(arm.ids) for arm in arms) - 1):
                 raise InputError(f"{place}: only {room} tokens follow the first. Lower {{last: {n}}}.")

@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from bestrank.errors import InputError
-from bestrank.options import Rendering
+from bestrank.options import Positions, Rendering
 from bestrank.prompts.chat import ChatTemplate
 from bestrank.prompts.conversation import Conversation
-from bestrank.prompts.turns import Message, rewritten, texts, with_prefill, without_lone_parts
+from bestrank.prompts.echo import WORD
+from bestrank.prompts.marks import STAND_IN, last_occurrence, marked_span
+from bestrank.prompts.turns import Message, texts, with_prefill, without_lone_parts
 
-STAND_IN = "\ue000"  # a private-use character: put in place of some text, it shows where a template puts it
-MARKS = re.compile(r"(.*?)\[\[(.+?)\]\](.*)", re.DOTALL)
+Offsets = list[tuple[int, int]]  # each token's characters
 
 
 @dataclass
 class Rendered:
     ids: list[int]
     turns: list[list[int]]  # the positions of each user turn's text
-    span: list[int]  # the positions of the marked text, if marks were looked for
+    span: list[int]  # the positions of the text that the rule points at, if it does
     conversation: Conversation  # without the marks
     special: list[str]  # the special tokens that the researcher's own text spells
 
@@ -41,24 +42,25 @@ class Renderer:
             if token.special or (token.content.startswith(("<", "[")) and token.content in template)
         ]
 
-    def __call__(self, conversation: Conversation, marked: bool = False, generated: int = 0) -> Rendered:
-        """With `marked`, the text has a [[span]]. The context must have room for `generated` more tokens."""
-        messages, prefill, place = list(conversation.messages), conversation.prefill, conversation.place
-        users = [index for index, message in enumerate(messages) if message["role"] == "user"]
-        around_span = None
-        if marked:
-            messages[users[-1]], around_span = _unmarked(messages[users[-1]], place)
-        turns, text, trimmed = self._accept(with_prefill(messages, prefill), place)
+    def __call__(self, conversation: Conversation, rule: Positions | None = None) -> Rendered:
+        """`rule` may point at a part of the text, or need room in the context for a reply."""
+        rule, place = rule or Positions(), conversation.place
+        turns, pointed = with_prefill(list(conversation.messages), conversation.prefill), None
+        if rule.rule == "span":
+            number, hollow, whole = marked_span(turns, place)
+            turns, pointed = [*turns[:number], whole, *turns[number + 1 :]], (number, hollow)
+        elif rule.rule == "at":
+            pointed = last_occurrence(turns, rule.text or "", place)
+        turns, text, trimmed = self._accept(turns, place)
 
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        ids, offsets = list(encoded["input_ids"]), list(encoded["offset_mapping"])
-        if self.bos is not None and ids[:1] != [self.bos]:
-            ids, offsets = [self.bos, *ids], [(0, 0), *offsets]
-        if self.context and (length := len(ids) + generated) > self.context:
+        ids, offsets = self._encode(text + conversation.appended, place)
+        if conversation.appended:
+            end = _before_the_end(text, conversation.appended, offsets, place)
+            ids, offsets = ids[:end], offsets[:end]
+        if self.context and (length := len(ids) + rule.generated) > self.context:
             raise InputError(
                 f"{place}: too long, at {length:,} tokens for a context of {self.context:,}. Shorten it."
             )
-        self._require_every_character(text, ids, place)
 
         def positions(turn: int, hollow: Message) -> list[int]:
             """Those of the text that `hollow` lacks, in this turn."""
@@ -69,20 +71,32 @@ class Renderer:
             head, found, tail = printed.partition(STAND_IN)
             if not (found and text.startswith(head) and text.endswith(tail)):
                 raise InputError(f"{place}: the template hides where the user's text lies. Use format: raw.")
-            start, end = len(head), len(text) - len(tail)
-            # A tokenizer that trims its offsets gives a token of white space no width, at its own end.
-            return [p for p, (a, b) in enumerate(offsets) if b > start and min(a, b - 1) < end]
+            return _tokens_of(len(head), len(text) - len(tail), offsets)
 
+        span, n = positions(*pointed) if pointed else [], len(conversation.messages)
+        if pointed and not span:
+            raise InputError(f"{place}: the template trims the white space to be searched. Use format: raw.")
         return Rendered(
             ids,
             [
-                positions(turn, turns[turn] | {"content": [{"type": "text", "text": STAND_IN}]})
-                for turn in users
+                positions(number, turn | {"content": [{"type": "text", "text": STAND_IN}]})
+                for number, turn in enumerate(turns)
+                if turn["role"] == "user"
             ],
-            positions(users[-1], around_span) if around_span else [],
-            Conversation(turns[: len(messages)], prefill, place, conversation.trimmed or trimmed),
+            span,
+            Conversation(
+                turns[:n], turns[n]["content"] if turns[n:] else "", place, conversation.trimmed or trimmed
+            ),
             self._special_tokens(turns, place),
         )
+
+    def _encode(self, text: str, place: str) -> tuple[list[int], Offsets]:
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        ids, offsets = list(encoded["input_ids"]), list(encoded["offset_mapping"])
+        if self.bos is not None and ids[:1] != [self.bos]:
+            ids, offsets = [self.bos, *ids], [(0, 0), *offsets]
+        self._require_every_character(text, ids, place)
+        return ids, offsets
 
     def unused_arguments(self) -> list[str]:
         return [
@@ -126,14 +140,18 @@ class Renderer:
             )
 
 
-def _unmarked(message: Message, place: str) -> tuple[Message, Message]:
-    """A turn without the marks of its [[span]], and the same with a stand-in for the span."""
-    marked = [text for text in texts([message]) if "[[" in text]
-    marks = MARKS.fullmatch(marked[0]) if len(marked) == 1 else None
-    if not marks or "[[" in marks[3]:
-        raise InputError(f"{place}: positions: span needs one [[marked span]] in the last user turn.")
+def _tokens_of(start: int, end: int, offsets: Offsets) -> list[int]:
+    """A tokenizer that trims its offsets gives a token of white space no width, at its own end."""
+    return [p for p, (a, b) in enumerate(offsets) if b > start and min(a, b - 1) < end > start]
 
-    def filled(span: str) -> Message:
-        return rewritten(message, lambda _, text: marks[1] + span + marks[3] if text == marked[0] else text)
 
-    return filled(marks[2]), filled(STAND_IN)
+def _before_the_end(text: str, appended: str, offsets: Offsets, place: str) -> int:
+    """How many tokens come before the first that holds any of `appended`, which may take a space with it."""
+    first = next((p for p, (_, end) in enumerate(offsets) if end > len(text)), len(offsets))
+    start = offsets[first][0] if first < len(offsets) else len(text)
+    if start < len(text) and WORD.fullmatch(text[-1] + appended[0]):
+        raise InputError(
+            f"{place}: '{appended[:30]}' would join the last word, '{text.split()[-1][-30:]}', in one token. "
+            "End the text with a space. A spreadsheet's cells lose theirs, so save the table as JSON."
+        )
+    return first

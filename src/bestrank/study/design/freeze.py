@@ -138,7 +138,14 @@ def _resolve(
 def _read_pairs(params: Params, frame: pd.DataFrame | None, folder: Path, problems: list[str]) -> list[Pair]:
     spec = params.prompts
     columns = [lexicon.column for lexicon in params.probes.values() if lexicon.column]
-    layout = Layout(list(params.contrasts.values()), spec, columns, params.analysis.unit, spec.where)
+    layout = Layout(
+        list(params.contrasts.values()),
+        spec,
+        columns,
+        params.analysis.unit,
+        spec.where,
+        appended=params.grid.positions.column,
+    )
     header = Header(spec.columns)
     if frame is not None:
         rows = header.in_our_names(read_frame(with_pair_ids(frame, spec.columns), "prompts"), "prompts")
@@ -149,12 +156,11 @@ def _read_pairs(params: Params, frame: pd.DataFrame | None, folder: Path, proble
 
 
 def _render_arms(params: Params, pairs: list[Pair], render: Renderer, problems: list[str]) -> Arms:
-    rule = params.grid.positions
     arms = {}
     for pair in pairs:
         for arm in params.compared(pair.arms):
             with noting(problems):
-                arms[pair.id, arm] = render(pair.arms[arm], rule.rule == "span", rule.generated)
+                arms[pair.id, arm] = render(pair.arms[arm], params.grid.positions)
     return arms
 
 

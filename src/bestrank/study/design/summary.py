@@ -21,7 +21,9 @@ if TYPE_CHECKING:  # a design shows itself through this module
 POSITIONS = {
     "shared_suffix": "the tokens that both arms share at the end of the user's text, after their difference",
     "all": "every token of the user's text but the input's first",
-    "span": "the tokens of a span marked in the user's text",
+    "span": "the tokens of a span marked in the conversation",
+    "at": "the last token of the prompt's own text that holds {text!r}",
+    "before": "the token before the text of the column {text!r}, once that is appended",
     "last": "the last {n} tokens of the input",
     "continuation": (
         "the first {n} tokens of the model's greedy continuation, or fewer if either arm ends its turn"
@@ -236,7 +238,7 @@ def _layers(design: Design) -> str:
 
 def _positions(design: Design) -> str:
     rule = design.params.grid.positions
-    return POSITIONS[rule.rule].format(n=rule.tokens)
+    return POSITIONS[rule.rule].format(n=rule.tokens, text=rule.text)
 
 
 def cells_per_prompt(design: Design) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from bestrank.prompts.marks import has_marks
 from bestrank.stats.chance import expected_min_rank
 from bestrank.study.design.frozen import Contrast, Design
 from bestrank.study.report.wording import list_arm_words
@@ -54,6 +55,14 @@ def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
     yield "Words of one arm", bool(listed), f"{listed}." if listed else "No word is far commoner in one arm."
     yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.arms)
     yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
+    if design.params.grid.positions.rule == "span" and (
+        left := [both[0].pair for both in prompts if any(has_marks(prompt.own_text) for prompt in both)]
+    ):
+        finding = (
+            f"In {len(left)} pairs, such as ‘{left[0]}’, an earlier turn also has [[brackets]]. They mark "
+            "nothing, and the model reads them. To search there, take the marks off the last user turn."
+        )
+        yield "Marks left as text", True, finding
     own = {pair for p in design.probes if p.lexicon == design.primary for pair in p.arms}
     if differing := len(own.intersection(contrast.positions)):
         finding = (
