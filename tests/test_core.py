@@ -227,7 +227,7 @@ def test_a_lens_file_is_held_to_its_model(residuals, tmp_path):
         ("br.best_ranks(residuals, {}, PROBES).pipe(br.plots.probe_ranks)", "no rows to draw"),
         ("residuals.select(pair='p9')", "No prompt has the pair 'p9'"),
         ("residuals.at(2)", "not extracted"),
-        ("br.stats.pair_scores(br.best_ranks(residuals, br.Lens(J), 'salt')[1:])", "only one arm"),
+        ("br.stats.pair_scores(br.best_ranks(residuals, br.Lens(J), 'salt')[1:])", "only some of its arms"),
     ],
 )
 def test_a_wrong_argument_is_explained(loaded, residuals, call, message):

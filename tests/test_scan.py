@@ -98,7 +98,7 @@ def test_wrong_arguments_are_explained(residuals, scan):
         (lambda: br.stats.movers(scan[:4], residuals), r"shape \(16, 1500\)"),
         (lambda: br.stats.movers(residuals, scan), "what extract gives"),
         (lambda: br.stats.movers(scan, residuals, -1), "top"),
-        (lambda: br.stats.movers(scan[:3], residuals.take([0, 1, 2])), "'p1' has only one arm"),
+        (lambda: br.stats.movers(scan[:3], residuals.take([0, 1, 2])), "'p1' has only some of its arms"),
     ):
         with pytest.raises(br.InputError, match=message):
             call()

@@ -1,6 +1,7 @@
 """Figures: a frame in, a figure out. Each shows itself in a notebook, and has matplotlib's `savefig`."""
 
 from bestrank.plots.cells import heatmaps, residual_sizes
+from bestrank.plots.doses import dose
 from bestrank.plots.effects import among_controls, decoy_match, draw_ranks, estimation, forest
 from bestrank.plots.fit import convergence, halves, held_out
 from bestrank.plots.ranks import chance_curve, depth_profile, probe_ranks, winning_cells
@@ -12,6 +13,7 @@ __all__ = [
     "convergence",
     "decoy_match",
     "depth_profile",
+    "dose",
     "draw_ranks",
     "estimation",
     "forest",

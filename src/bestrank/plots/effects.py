@@ -51,8 +51,8 @@ def estimation(
     require_columns(pairs, "readout lexicon pair unit pressure control d", "pair_scores")
     require_columns(effects, "readout lexicon ratio ci_low ci_high", "effects")
     effect = first(effects, "").iloc[0]
-    pairs = _beside(effect, pairs)
-    pressure, control = (text(arm, 18) for arm in arms)
+    pairs = beside(effect, pairs)
+    pressure, control = (text(arm, 18) for arm in (arms[0], arms[-1]))
     title = f"{subject(pairs)} under the {lens_name(effect.readout)}"
     figure, (left, right) = canvas(title, 3.9, 1, 2, width_ratios=[3, 2])
     figure.set_figwidth(5.6)
@@ -91,7 +91,7 @@ def estimation(
     right.scatter(spread, np.exp2(units), 16 * width, colours, alpha=opacity, lw=0)
     right.scatter([0.8], [effect.ratio], 36, [INK], zorder=3)
     ratio_axis(right, "y", f"{control} rank ÷ {pressure} rank")
-    _interval(right, "y", 0.8, effect, INK)
+    interval(right, "y", 0.8, effect, INK)
     right.annotate(
         f"{format_ratio(effect.ratio)}×",
         (0.8, effect.ratio),
@@ -106,14 +106,14 @@ def estimation(
     return figure
 
 
-def _beside(row: pd.Series, table: pd.DataFrame, keys: str = "contrast readout lexicon") -> pd.DataFrame:
+def beside(row: pd.Series, table: pd.DataFrame, keys: str = "contrast readout lexicon") -> pd.DataFrame:
     """The rows of `table` that have `row`'s keys."""
     for key in present(table, keys):
         table = table[table[key] == row[key]] if key in row else table
     return first(table, "")
 
 
-def _interval(axes: Axes, along: str, at: float, effect: Any, colour: Any) -> None:
+def interval(axes: Axes, along: str, at: float, effect: Any, colour: Any) -> None:
     """An unbounded interval runs to the edge, dotted."""
     limits = getattr(axes, f"get_{along}lim")()
     ends = np.clip([effect.ci_low, effect.ci_high], *limits)
@@ -147,7 +147,7 @@ def forest(effects: pd.DataFrame, *, alpha: float = 0.05) -> Figure:
     axes.plot(ends, np.zeros(len(ends)), ls="")  # makes room for the intervals
     ratio_axis(axes, "x", f"{RATIO} (above 1×: better under pressure)")
     for y, row in placed:
-        _interval(axes, "x", y, row, colours[row.readout])
+        interval(axes, "x", y, row, colours[row.readout])
     several = effects.contrast.nunique() > 1
     names = [f"{text(c)}\n{text(lexicon)}" if several else text(lexicon) for (c, lexicon), _ in groups]
     axes.set_yticks(range(len(groups)), names)
@@ -164,7 +164,7 @@ def among_controls(
     require_columns(effects, "lexicon ratio", "effects")
     effect, controls = first(effects, "").iloc[0], {DRAWS: draws, DECOYS: decoys}
     ratios = {
-        name: _beside(effect, table, "contrast lexicon").ratio
+        name: beside(effect, table, "contrast lexicon").ratio
         for name, table in controls.items()
         if table is not None and len(table)
     }
@@ -195,7 +195,7 @@ def draw_ranks(best: pd.DataFrame, random: pd.DataFrame) -> Figure | None:
         return None
     best = first(best, "contrast readout lexicon")
     figure, (axes,) = canvas(f"Best-ranks of {subject(best)} under the real lens and under each draw", 2.8)
-    shares, random = np.linspace(0, 1, 41), _beside(best.iloc[0], random, "contrast lexicon")
+    shares, random = np.linspace(0, 1, 41), beside(best.iloc[0], random, "contrast lexicon")
     curves = [rows.quantile(shares) for _, rows in random.groupby("draw").best_rank]
     axes.add_collection(
         LineCollection([np.c_[shares, curve] for curve in curves[:200]], color=GREY, lw=0.5, alpha=0.5)
@@ -208,7 +208,7 @@ def draw_ranks(best: pd.DataFrame, random: pd.DataFrame) -> Figure | None:
         lw=2,
         label="the real lens",
     )
-    axes.set(xlabel="share of words × prompts, both arms, that rank at least this well", xlim=(0, 1))
+    axes.set(xlabel="share of words × prompts, all arms, that rank at least this well", xlim=(0, 1))
     rank_axis(axes, "best-rank (1 is best)")
     axes.legend(loc="upper right")
     return figure

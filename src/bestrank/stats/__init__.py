@@ -12,6 +12,7 @@ from bestrank.stats.contrasts import (
     side_by_side,
 )
 from bestrank.stats.controls import decoy_ranks, match_quality, require_same_reduction
+from bestrank.stats.doses import dose_steps
 from bestrank.stats.paired import sign_test, zero_ties
 from bestrank.stats.scanned import held_out_movers, movers, standing
 from bestrank.stats.verdicts import verdict
@@ -21,6 +22,7 @@ __all__ = [
     "carriers",
     "contrast_table",
     "decoy_ranks",
+    "dose_steps",
     "effects",
     "held_out_movers",
     "layer_scores",

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bestrank.options import TOP_K, TopK, checked
-from bestrank.stats.contrasts import Arms, Unit, effects, side_by_side, with_roles
+from bestrank.stats.contrasts import Unit, effects, side_by_side
 from bestrank.stats.frames import KEYS, Cells, as_plain, parts_of, prompt_keys
 from bestrank.stats.paired import Test, zero_ties
+from bestrank.stats.roles import Arms, with_roles
 
 MEAN = "mean log rank"
 

@@ -14,12 +14,11 @@ import pandas as pd
 from pydantic import Field
 
 from bestrank.errors import InputError
-from bestrank.options import MIN_ALPHA, ROLES, LexiconScore, checked, tidy
+from bestrank.options import MIN_ALPHA, ROLES, LexiconScore, checked
 from bestrank.stats.frames import KEYS, as_plain, present, require_columns
 from bestrank.stats.paired import (
     PairedEffect,
     Test,
-    differences,
     holm,
     sign_flip_p,
     sign_test,
@@ -27,11 +26,11 @@ from bestrank.stats.paired import (
     wilcoxon_p,
     zero_ties,
 )
+from bestrank.stats.roles import Arms, line_ends, require_all_arms, roles_in, with_roles
 from bestrank.stats.words import OUTPUT
 
 EFFECT = [field.name for field in fields(PairedEffect)]
 Unit = str | Mapping[str, str]  # a column that groups the pairs, or each pair's group
-Arms = Sequence[str] | None  # the two to compare, if they are not pressure and control
 
 
 def side_by_side(
@@ -44,45 +43,35 @@ def side_by_side(
 ) -> pd.DataFrame:
     """For each of `by` and each pair, the words' `log_rank` combined in each arm: `pressure` and `control`.
 
-    Also the pair's `unit`, and whether its arms' searches were `equal` in size. `arms` names the two arms
-    in those roles, unless a column `role` does.
+    Of three or more arms, those are the two ends of the straight line that best fits the arms' scores.
+    Also the pair's `unit`, and whether its arms' searches were `equal` in size. `arms` names the arms in
+    order, unless a column `role` does.
     """
     require_columns(ranks, "pair arm log_rank", "best_ranks")
     ranks = with_roles(ranks, arms)
     by = present(ranks, "contrast readout lexicon draw decoy") if by is None else list(by)
     require_columns(ranks, " ".join(by), "best_ranks")
-    columns = {role: ranks.log_rank.where(ranks.role == role) for role in ROLES} | {
-        "size": ranks.get("n_cells", 1)
-    }
-    groups = pd.DataFrame(columns).groupby([ranks[key] for key in (*by, "pair")], sort=False, dropna=False)
-    pairs = (
-        groups[list(ROLES)]
-        .agg(combine)
-        .assign(equal=groups["size"].min() == groups["size"].max())
-        .reset_index()
-    )
-    if combine == "min":  # the least of more words is a larger search
-        pairs["equal"] &= np.equal(*groups[list(ROLES)].count().to_numpy().T)
-    if "probe" in by:  # a word may be one arm's own
-        pairs = pairs.dropna(subset=list(ROLES), ignore_index=True)
-    require_both_arms(pairs.set_index("pair"))
+    apart = "contrast" in by and len(roles_in(ranks)) > 2  # they may differ in their numbers of arms
+    parts = [part for _, part in ranks.groupby("contrast", sort=False)] if apart else [ranks]
+    pairs = pd.concat((_ends(part, by, combine) for part in parts), ignore_index=True)
     return pairs.assign(unit=units_of(pairs.pair, ranks, unit))
 
 
-def require_both_arms(by_pair: pd.DataFrame) -> None:
-    if len(lone := by_pair[by_pair[list(ROLES)].isna().any(axis=1)]):
-        raise InputError(f"Pair '{lone.index[0]}' has only one arm. Keep both of its arms, or neither.")
-
-
-def with_roles(ranks: pd.DataFrame, arms: Arms) -> pd.DataFrame:
-    if arms is None and "role" in ranks and ranks.role.isin(ROLES).all():
-        return ranks
-    named, found = [tidy(arm) for arm in arms or ROLES], list(ranks.arm.unique())
-    if len(set(named)) != 2 or not set(named) <= set(found):
-        raise InputError(f"arms: name two of {found}, the one under pressure and then its control.")
-    ranks = ranks[ranks.arm.isin(named)]
-    contrast = ranks.get("contrast", "_vs_".join(named))
-    return ranks.assign(role=np.where(ranks.arm == named[0], *ROLES), contrast=contrast)
+def _ends(ranks: pd.DataFrame, by: list[str], combine: Any) -> pd.DataFrame:
+    roles = roles_in(ranks)
+    columns = pd.DataFrame({role: ranks.log_rank.where(ranks.role == role) for role in roles})
+    groups = columns.assign(size=ranks.get("n_cells", 1)).groupby(
+        [ranks[key] for key in (*by, "pair")], sort=False, dropna=False
+    )
+    scores, equal = groups[roles].agg(combine), groups["size"].min() == groups["size"].max()
+    if combine == "min":  # the least of more words is a larger search
+        words = groups[roles].count()
+        equal &= words.min(axis=1) == words.max(axis=1)
+    if "probe" in by:  # a word may be one arm's own
+        scores = scores.dropna()
+    require_all_arms(scores.set_axis(scores.index.get_level_values("pair")))
+    ends = dict(zip(ROLES, line_ends(dict(scores.items())), strict=True))
+    return pd.DataFrame(ends).assign(equal=equal).reset_index()
 
 
 def units_of(pairs: pd.Series, ranks: pd.DataFrame, unit: Unit) -> pd.Series:
@@ -147,23 +136,25 @@ def contrast_table(
     test: Test | None = None,
     *,
     readout: str,
-    lexicon: str,
+    lexicon: str | Mapping[str, str],
     arms: Arms = None,
 ) -> pd.DataFrame:
     """`effects`, with one test as `primary`, Holm's `p_adjusted` for the others, and the ranks themselves.
 
-    Those are each arm's median score as a rank, and counts of rank 1.
+    Those are each arm's median score as a rank, and counts of rank 1. `lexicon` may be given by contrast.
     """
     table = effects(pairs, test)
-    primary = (table.readout == readout) & (table.lexicon == lexicon)
-    if not primary.any():
+    wanted = lexicon if isinstance(lexicon, str) else table.contrast.map(dict(lexicon))
+    primary = (table.readout == readout) & (table.lexicon == wanted)
+    if len(table) and not primary.any():
         raise InputError(
             f"There are no ranks of the lexicon '{lexicon}' under the readout '{readout}'. Keep them."
         )
     adjusted = table[~primary & table.p.notna()].groupby("contrast").p.transform(holm)
     table = table.assign(p_adjusted=adjusted.reindex(table.index).mask(primary, table.p), primary=primary)
 
-    tops = pair_scores(best, KEYS, "min", arms=arms)
+    best = with_roles(best, arms)
+    tops = pair_scores(best[best.role.isin(ROLES)], KEYS, "min")
     counts = tops[KEYS].assign(**{f"{role}_at_rank_1": tops[role] == 0 for role in ROLES})
     floors = pairs[KEYS].assign(pairs_at_floor=_at_floor(pairs))
     for counted in (counts, floors):
@@ -199,16 +190,20 @@ def leave_one_out(
     arms: Arms = None,
 ) -> pd.DataFrame:
     """The pairs' differences `without` each word in turn, for each lexicon whose words all pairs share."""
-    best, parts = with_roles(best, arms), []
+    best, combine, parts = with_roles(best, arms), getattr(np, combiner(score)), []
     pairs = pair_scores(best, KEYS, score, unit=unit).drop(columns=[*ROLES, "d"])
-    for (_, rows), (_, own) in zip(*(t.groupby(KEYS, sort=False) for t in (best, pairs)), strict=True):
+    by_keys = best.groupby(KEYS, sort=False)
+    for keys, own in pairs.groupby(KEYS, sort=False):
+        rows = by_keys.get_group(keys)
         words = rows.drop_duplicates("probe").set_index("probe").echo
-        if len(words) > 1 and len(rows) == 2 * len(words) * len(own):
+        roles = roles_in(rows)
+        if len(words) > 1 and len(rows) == len(roles) * len(words) * len(own):
             wide = rows.pivot(index="pair", columns=["role", "probe"], values="best_rank").loc[own.pair]
-            both = [wide[role][words.index].to_numpy() for role in ROLES]
+            logs = {role: np.log2(wide[role][words.index].to_numpy(), dtype=float) for role in roles}
             for column, (word, echo) in enumerate(words.items()):
-                pressure, control = (np.delete(arm, column, axis=1) for arm in both)
-                parts.append(own.assign(without=word, echo=echo, d=differences(pressure, control, score)))
+                rest = {role: combine(np.delete(arm, column, axis=1), axis=1) for role, arm in logs.items()}
+                pressure, control = line_ends(rest)
+                parts.append(own.assign(without=word, echo=echo, d=zero_ties(control - pressure)))
     columns = [*KEYS, "without", "echo", "pair", "unit", "equal", "d"]
     return pd.concat(parts, ignore_index=True)[columns] if parts else pd.DataFrame(columns=columns)
 

@@ -17,8 +17,9 @@ from pydantic import Field
 from bestrank.errors import InputError
 from bestrank.options import ROLES, checked
 from bestrank.prompts.echo import Passage
-from bestrank.stats.contrasts import Arms, Unit, require_both_arms, units_of, with_roles
+from bestrank.stats.contrasts import Unit, units_of
 from bestrank.stats.paired import zero_ties
+from bestrank.stats.roles import Arms, line_ends, require_all_arms, roles_in, with_roles
 
 if TYPE_CHECKING:  # the statistics do not wait for torch
     from bestrank.model.residuals import Residuals
@@ -97,7 +98,7 @@ def standing(
 def _contrasts(
     scan: np.ndarray, residuals: Residuals, unit: Unit, arms: Arms
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each with its pairs: their `pressure` and `control` rows of the scan, and their `unit`."""
+    """Each with its pairs: each role's row of the scan, and last their `unit`."""
     from bestrank.model.residuals import require_residuals
 
     require_residuals(residuals)
@@ -108,9 +109,9 @@ def _contrasts(
     prompts = with_roles(residuals.labels.assign(row=range(len(residuals))), arms)
     for contrast, own in prompts.groupby("contrast", sort=False):
         pairs = own.pivot(index="pair", columns="role", values="row").reindex(
-            own.pair.unique(), columns=ROLES
+            own.pair.unique(), columns=roles_in(own)
         )
-        require_both_arms(pairs)
+        require_all_arms(pairs)
         yield str(contrast), pairs.assign(unit=units_of(pairs.index.to_series(), own, unit))
 
 
@@ -118,8 +119,10 @@ def _effects(best: np.ndarray, pairs: pd.DataFrame) -> pd.DataFrame:
     """For each column of `best`. A group of paraphrases gives its median."""
     step, parts = max(ENTRIES // len(pairs), 1), []
     for start in range(0, best.shape[1], step) or [0]:
-        pressure, control = (best[pairs[role].to_numpy(), start : start + step] for role in ROLES)
-        d = np.log2(control / pressure)
+        ranks = {role: best[pairs[role].to_numpy(), start : start + step] for role in pairs.columns[:-1]}
+        # Dividing first makes equal ratios tie exactly.
+        pressure, control = line_ends({role: np.log2(own / ranks[ROLES[0]]) for role, own in ranks.items()})
+        d = control - pressure
         if not pairs.unit.is_unique:
             d = np.stack([np.median(d[rows], axis=0) for rows in pairs.groupby("unit").indices.values()])
         d = zero_ties(d)
@@ -133,7 +136,7 @@ def _furthest(
 ) -> pd.DataFrame:
     """The tokens that moved most each way. One that these prompts hold is marked as an echo."""
     vocabulary, top, rows = residuals.vocabulary, checked(Count, top, "top"), []
-    inputs = [residuals.prompts[row].ids for role in ROLES for row in pairs[role]]
+    inputs = [residuals.prompts[row].ids for role in pairs.columns[:-1] for row in pairs[role]]
     ids = (token for prompt in inputs for token in prompt)
     held = Passage("\n".join(map(vocabulary.text, inputs)), ids, residuals.language)
     for direction, sign in WAYS.items():

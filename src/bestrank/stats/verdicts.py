@@ -35,6 +35,7 @@ def verdict(
     beyond: pd.DataFrame | None = None,
     beyond_decoys: pd.DataFrame | None = None,
     carriers: pd.DataFrame | None = None,
+    steps: pd.DataFrame | None = None,
     alpha: float = 0.05,
     arms: Mapping[str, Sequence[str]] | None = None,
     unit: str = "pair",
@@ -43,19 +44,19 @@ def verdict(
 
     It takes the `contrast_table`, the `effects` of the draws and of the decoys, and the `lens_differences`.
     Three more answers take: the `lens_differences` from the output; the effects of the probes and of the
-    decoys beyond the sentence that differs; and the `carriers`.
-    `arms` gives each contrast's two arms, and `unit` the column that grouped the pairs, for the wording.
+    decoys beyond the sentence that differs; and the `carriers`. A trend gets one more from its `dose_steps`.
+    `arms` gives each contrast's arms, and `unit` the column that grouped the pairs, for the wording.
     """
     require_columns(contrasts, "contrast readout lexicon primary", "contrast_table")
     judged = []
     for effect in contrasts[contrasts.primary].itertuples():
-        judge = _Judge(effect, (arms or {}).get(effect.contrast, ROLES), alpha, unit)
+        judge = _Judge(effect, (arms or {}).get(effect.contrast, ROLES), alpha, unit, steps)
         if refusal := judge.refusal():
             judged.append((effect.contrast, 1.0, [refusal]))
             continue
         controls = {DRAWS: judge.own(draws).ratio, DECOYS: judge.own(decoys).ratio}
         deciding = [judge.paired(), *(judge.among(name, ratios) for name, ratios in controls.items())]
-        limiting = [judge.adds(lenses)]
+        limiting = [*judge.stepwise(), judge.adds(lenses)]
         if carriers is not None:
             limiting.append(judge.spread(carriers))
         if beyond is not None:
@@ -94,6 +95,7 @@ class _Judge:
     arms: Sequence[str]
     alpha: float
     unit: str
+    steps: pd.DataFrame | None
 
     def own(self, table: pd.DataFrame, keys: str = "contrast lexicon") -> pd.DataFrame:
         for key in present(table, keys):
@@ -102,6 +104,8 @@ class _Judge:
 
     @property
     def question(self) -> str:
+        if len(self.arms) > 2:
+            return f"Do the words of ‘{self.effect.lexicon}’ rank better as the dose rises ({self.doses})?"
         return (
             f"Do the words of ‘{self.effect.lexicon}’ rank better in the {self.arms[0]} arm "
             f"than in the {self.arms[1]} arm?"
@@ -113,7 +117,29 @@ class _Judge:
 
     @property
     def direction(self) -> str:
-        return f"rank {'better' if self.effect.ratio > 1 else 'worse'} in the {self.arms[0]} arm"
+        where = "at a higher dose" if len(self.arms) > 2 else f"in the {self.arms[0]} arm"
+        return f"rank {'better' if self.effect.ratio > 1 else 'worse'} {where}"
+
+    @property
+    def doses(self) -> str:
+        return " → ".join(reversed(self.arms))
+
+    @property
+    def own_steps(self) -> list[Any]:
+        """From the lowest dose up."""
+        own = [] if self.steps is None else self.own(self.steps, "contrast readout lexicon").itertuples()
+        return list(own)[::-1]
+
+    @property
+    def size(self) -> str:
+        effect, steps = self.effect, self.own_steps
+        if len(self.arms) == 2:
+            ranks = " against ".join(map(format_rank, (effect.pressure_rank, effect.control_rank)))
+            return f"{self.ratio(effect)}; a typical best-rank of {ranks}"
+        ranks = " → ".join(map(format_rank, [*(s.against_rank for s in steps[:1]), *(s.rank for s in steps)]))
+        return f"over the whole range {self.ratio(effect)}" + (
+            f"; typical best-ranks of {ranks}" if ranks else ""
+        )
 
     def agrees(self, other: Any) -> bool:
         """Whether there is a paired effect, and `other` is one in the same direction."""
@@ -130,8 +156,7 @@ class _Judge:
 
     def headline(self, deciding: list[Answer], limiting: list[Answer]) -> Answer:
         effect, stands_out = self.effect, all(answer.shown for answer in deciding)
-        ranks = " against ".join(map(format_rank, (effect.pressure_rank, effect.control_rank)))
-        size = f"{self.ratio(effect)}; a typical best-rank of {ranks}"
+        size = self.size
         if not self.is_paired:
             return Answer(
                 self.question, False, f"Not shown: the paired test leaves the direction open ({size})."
@@ -169,6 +194,17 @@ class _Judge:
         span = f"theirs ran from {format_ratio(ratios.min())}× to {format_ratio(ratios.max())}×"
         shown = place.exceeds(self.alpha)
         return Answer(question, shown, f"{'Yes' if shown else 'Not shown'}: {_count(place, name)} ({span}).")
+
+    def stepwise(self) -> list[Answer]:
+        """A line can slope although only one step moves: with three arms, the middle one has no weight."""
+        if not (steps := self.own_steps):
+            return []
+        named = [(f"from {step.against} to {step.arm}", step) for step in steps]
+        text = "; ".join(f"{name} it has {self.ratio(step)}" for name, step in named)
+        flat = [f"{name} ({format_ratio(step.ratio)}×)" for name, step in named if not self.agrees(step)]
+        caveat = f"The step is not shown to go that way {' or '.join(flat)}." if flat else ""
+        question = "Does every step of the dose move them the same way?"
+        return [Answer(question, not flat, f"{'Not shown' if flat else 'Yes'}: {text}.", caveat)]
 
     def adds(self, lenses: pd.DataFrame) -> Answer:
         if (own := self.own(lenses)).empty:

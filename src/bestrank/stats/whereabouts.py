@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bestrank.options import LexiconScore
-from bestrank.stats.contrasts import Arms, Unit, combiner, effects, leave_one_out, pair_scores, with_roles
+from bestrank.stats.contrasts import Unit, combiner, effects, leave_one_out, pair_scores
 from bestrank.stats.frames import KEYS, Cells, as_plain, parts_of, present, prompt_keys
 from bestrank.stats.paired import Test
+from bestrank.stats.roles import Arms, with_roles
 
 MOST = 0.5  # a part carries an effect if more than this share of the effect's logarithm goes with it
 

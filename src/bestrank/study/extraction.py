@@ -16,9 +16,9 @@ from bestrank.model import forward
 from bestrank.model.head import Head, read_head
 from bestrank.model.residuals import Lazy, Prompt, Residuals
 from bestrank.model.source import ModelSource
-from bestrank.options import ROLES
 from bestrank.prompts.positions import while_all_reply
 from bestrank.prompts.sentences import after_the_difference
+from bestrank.stats.roles import roles_of
 from bestrank.study import held
 from bestrank.study.design import frozen
 from bestrank.study.design.frozen import Contrast, Design
@@ -151,7 +151,7 @@ class Extraction:
         return self._residuals([site for contrast, pair in pairs for site in self._sites(contrast, pair)])
 
     def beyond(self) -> Residuals:
-        """Both arms keep equally many positions, and a pair that has none there is left out."""
+        """All arms keep equally many positions, and a pair that has none there is left out."""
         sites = []
         for contrast in self.design.contrasts:
             for pair in contrast.positions:
@@ -204,7 +204,9 @@ class Extraction:
                 ),
                 stored,
             )
-            for stored, searched, arm, role in zip(both, positions, contrast.arms, ROLES, strict=True)
+            for stored, searched, arm, role in zip(
+                both, positions, contrast.arms, roles_of(len(both)), strict=True
+            )
         ]
 
     def _residuals(self, sites: list[Site]) -> Residuals:

@@ -33,7 +33,7 @@ AS_SHIPPED = {
     "02_readouts": "8416917c9a391e03",
     "03_best_rank": "df6dd92e75fe0396",
     "04_nulls": "679385e37f328db3",
-    "05_contrasts": "8b0f7e2fa5fecee4",
+    "05_contrasts": "09eebe76bb87d8df",
 }
 
 

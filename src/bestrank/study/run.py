@@ -141,22 +141,20 @@ class Run:
     ) -> pd.DataFrame:
         """The rows of the primary readout and lexicon, in one contrast: by default the first.
 
-        `every` names one of those three columns to keep whole, with the primary rows first.
+        `every` names one of those three columns to keep whole: with all contrasts, each has its own primary
+        lexicon, and otherwise the primary rows come first.
         """
-        design = self.design
-        wanted = {
-            "contrast": design.contrast(contrast).name,
-            "lexicon": design.primary,
-            "readout": design.lenses[0],
-        }
+        name = self.design.contrast(contrast).name
+        wanted = {"contrast": name, "lexicon": self.design.primaries[name], "readout": self.design.lenses[0]}
+        if every == "contrast":
+            own = table.lexicon.astype(str) == table.contrast.astype(str).map(self.design.primaries)
+            return table[own & (table.get("readout", wanted["readout"]) == wanted["readout"])]
         for key, value in wanted.items():
             if key in table and key != every:
                 table = table[table[key] == value]
-        return (
-            table.sort_values(every, key=lambda names: names != wanted[every], kind="stable")
-            if every
-            else table
-        )
+        if not every:
+            return table
+        return table.sort_values(every, key=lambda names: names != wanted[every], kind="stable")
 
     def diagnose(self, best: pd.DataFrame) -> pd.DataFrame:
         """Checks for known artefacts, in each contrast."""

@@ -81,7 +81,7 @@ def _resolve(
         for (pair, arm), r in arms.items()
     ]
     probes = with_echoes(params, probes, prompts, vocabulary, problems)
-    positions = {name: _positions(name, params, pairs, arms, problems) for name in params.contrasts}
+    positions = {name: _positions(name, params, pairs, arms, problems) for name in params.arms_by_contrast}
 
     neutral, pool, unfit = [], {}, {}
     # Neutral prompts are extracted even without decoys, so that turning those on needs no model.
@@ -90,8 +90,8 @@ def _resolve(
     if params.nulls.decoys:
         with noting(problems):
             pool = resolve_pool(params, folder, probes, vocabulary, model.vocab_size)
-            for name, both in params.contrasts.items():
-                own = [p for p in prompts if p.arm in both and p.pair in positions[name]]
+            for name, names in params.arms_by_contrast.items():
+                own = [p for p in prompts if p.arm in names and p.pair in positions[name]]
                 unfit[name] = unfit_decoys(pool, probes, own, vocabulary, params.prompts.language)
                 require_enough(len(pool) - len(unfit[name]), probes)
 
@@ -111,8 +111,8 @@ def _resolve(
         layers=layers,
         probes=probes,
         contrasts=[
-            Contrast(name=name, arms=both, positions=positions[name], unfit_decoys=unfit.get(name, []))
-            for name, both in params.contrasts.items()
+            Contrast(name=name, arms=names, positions=positions[name], unfit_decoys=unfit.get(name, []))
+            for name, names in params.arms_by_contrast.items()
         ],
         units={pair.id: pair.id if unit == "pair" else str(pair.columns[unit]) for pair in pairs},
         prompts=prompts,
@@ -127,7 +127,7 @@ def _resolve(
             ],
             dropped=dropped,
             wordless={
-                name: _wordless(params.contrasts[name], found, arms, vocabulary)
+                name: _wordless(params.arms_by_contrast[name], found, arms, vocabulary)
                 for name, found in positions.items()
             },
         ),
@@ -139,7 +139,7 @@ def _read_pairs(params: Params, frame: pd.DataFrame | None, folder: Path, proble
     spec = params.prompts
     columns = [lexicon.column for lexicon in params.probes.values() if lexicon.column]
     layout = Layout(
-        list(params.contrasts.values()),
+        list(params.arms_by_contrast.values()),
         spec,
         columns,
         params.analysis.unit,
@@ -168,19 +168,19 @@ def _positions(
     name: str, params: Params, pairs: list[Pair], arms: Arms, problems: list[str]
 ) -> dict[str, list[list[int]]]:
     """Those that the contrast `name` searches in each of its pairs."""
-    found, both = {}, params.contrasts[name]
+    found, names = {}, params.arms_by_contrast[name]
     for pair in pairs:
-        pressure, control = (arms.get((pair.id, arm)) for arm in both)
-        if pressure and control:
+        rendered = [arms[pair.id, arm] for arm in names if (pair.id, arm) in arms]
+        if len(rendered) == len(names):
             with noting(problems):
-                found[pair.id] = resolve_positions(params.grid.positions, pressure, control)
+                found[pair.id] = resolve_positions(params.grid.positions, *rendered)
     if not found and not problems:
-        problems.append(f"contrasts.{name}: no pair has both of the arms {both}. Check their names.")
+        problems.append(f"contrasts.{name}: no pair has all of the arms {names}. Check their names.")
     return found
 
 
 def _wordless(
-    both: tuple[str, str], positions: dict[str, list[list[int]]], arms: Arms, vocabulary: Vocabulary
+    names: tuple[str, ...], positions: dict[str, list[list[int]]], arms: Arms, vocabulary: Vocabulary
 ) -> list[str]:
     """The pairs in which only punctuation or white space is searched. A reply is not known yet."""
 
@@ -193,6 +193,6 @@ def _wordless(
         pair
         for pair, searches in positions.items()
         if any(
-            is_wordless(arms[pair, arm].ids, searched) for arm, searched in zip(both, searches, strict=True)
+            is_wordless(arms[pair, arm].ids, searched) for arm, searched in zip(names, searches, strict=True)
         )
     ]

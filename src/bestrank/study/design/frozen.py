@@ -61,9 +61,20 @@ class Prompt(Immutable):
 
 class Contrast(Immutable):
     name: str
-    arms: tuple[str, str]  # in the roles of pressure and control
-    positions: dict[str, list[list[int]]]  # for each pair, those searched in each role
+    arms: tuple[str, ...]  # from pressure to its control
+    positions: dict[str, list[list[int]]]  # for each pair, those searched in each arm
     unfit_decoys: list[str] = []
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The arms in the roles of pressure and control."""
+        return self.arms[0], self.arms[-1]
+
+    @property
+    def wording(self) -> str:
+        return (
+            " against ".join(self.arms) if len(self.arms) == 2 else f"the trend over {', '.join(self.arms)}"
+        )
 
 
 class Neutral(Immutable):
@@ -109,7 +120,18 @@ class Design(Immutable):
 
     @property
     def primary(self) -> str:
-        return self.params.analysis.primary or ""
+        """The first contrast's primary lexicon."""
+        return self.primaries[self.contrasts[0].name]
+
+    @cached_property
+    def primaries(self) -> dict[str, str]:
+        """Each contrast's primary lexicon."""
+        return self.params.primaries
+
+    @property
+    def arms(self) -> dict[str, tuple[str, ...]]:
+        """By contrast."""
+        return self.params.arms_by_contrast
 
     @property
     def draws(self) -> int:
@@ -122,7 +144,7 @@ class Design(Immutable):
     @property
     def descriptive(self) -> bool:
         """Whether any pair's arms were searched unequally, which rules out every test."""
-        return any(len(a) != len(b) for contrast in self.contrasts for a, b in contrast.positions.values())
+        return any(len(set(map(len, arms))) > 1 for c in self.contrasts for arms in c.positions.values())
 
     @property
     def stored_layers(self) -> list[int]:
@@ -142,7 +164,9 @@ class Design(Immutable):
     def n_units(self, contrast: Contrast) -> int:
         """Those in which the primary lexicon has words."""
         left_out = {
-            one.name for one in self.notes.dropped if (one.lexicon, one.kind) == (self.primary, "pair")
+            one.name
+            for one in self.notes.dropped
+            if (one.lexicon, one.kind) == (self.primaries[contrast.name], "pair")
         }
         return len({self.units[pair] for pair in contrast.positions if pair not in left_out})
 

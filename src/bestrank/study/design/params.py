@@ -33,6 +33,8 @@ from bestrank.options import (
     tidy,
 )
 
+MAX_ARMS = 20  # of one contrast
+
 
 def _encoding(name: str) -> str:
     try:
@@ -111,13 +113,32 @@ def _safe_name(name: str) -> str:
     return name
 
 
+class ContrastSpec(Section):
+    arms: tuple[Column, ...] = Field(max_length=MAX_ARMS)  # from pressure to its control
+    primary: str | None = None  # its own primary lexicon
+
+    @classmethod
+    def longhand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError(f"a contrast is a list of arms. Write [{value}, control]")
+        return {"arms": value} if isinstance(value, list | tuple) else value
+
+    @model_validator(mode="after")
+    def _different_arms(self) -> Self:
+        if twice := [arm for arm in self.arms if self.arms.count(arm) > 1]:
+            raise ValueError(f"it compares '{twice[0]}' with itself. Name each arm once")
+        if len(self.arms) < 2:
+            raise ValueError("name two arms or more. For single prompts, write contrasts: {}")
+        return self
+
+
 class Params(Section):
     name: Annotated[Word, AfterValidator(_safe_name)]
     model: Model
     prompts: Prompts
     probes: Lexicons
-    contrasts: dict[Text, tuple[Column, Column]] = Field(
-        default={DEFAULT_CONTRAST: ROLES}, min_length=1, max_length=100
+    contrasts: dict[Text, ContrastSpec] = Field(
+        default={DEFAULT_CONTRAST: ContrastSpec(arms=ROLES)}, min_length=1, max_length=100
     )
     variants: list[Variant] = VARIANTS
     unscorable: Unscorable = "refuse"
@@ -129,24 +150,36 @@ class Params(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        primary = self.analysis.primary or next(iter(self.probes))
-        if primary not in self.probes:
-            primary = next((name for name in self.probes if label_key(name) == label_key(primary)), primary)
+        primary = self._lexicon(self.analysis.primary or next(iter(self.probes)), "analysis.primary")
         vars(self)["analysis"] = self.analysis.model_copy(update={"primary": primary})
-        if primary not in self.probes:
-            raise ValueError(
-                f"analysis.primary: '{primary}' is not a lexicon. {suggest(primary, self.probes)}"
-            )
-        for name, (pressure, control) in self.contrasts.items():
-            if pressure == control:
-                raise ValueError(f"contrasts.{name} compares '{pressure}' with itself. Name two arms")
+        _ = self.primaries
         return self
+
+    def _lexicon(self, name: str, key: str) -> str:
+        alike = (lexicon for lexicon in self.probes if label_key(lexicon) == label_key(name))
+        if not (found := name if name in self.probes else next(alike, None)):
+            raise ValueError(f"{key}: '{name}' is not a lexicon. {suggest(name, self.probes)}")
+        return found
+
+    @property
+    def arms_by_contrast(self) -> dict[str, tuple[str, ...]]:
+        """Each contrast's arms."""
+        return {name: contrast.arms for name, contrast in self.contrasts.items()}
+
+    @property
+    def primaries(self) -> dict[str, str]:
+        """Each contrast's primary lexicon."""
+        own = {name: contrast.primary for name, contrast in self.contrasts.items()}
+        return {
+            name: self._lexicon(own.get(name) or self.analysis.primary or "", f"contrasts.{name}.primary")
+            for name in self.arms_by_contrast
+        }
 
     def compared(self, present: Iterable[str]) -> list[str]:
         """The arms of the contrasts that take a pair with these arms."""
-        whole = (arms for arms in self.contrasts.values() if set(arms) <= set(present))
+        whole = (arms for arms in self.arms_by_contrast.values() if set(arms) <= set(present))
         return list(dict.fromkeys(arm for arms in whole for arm in arms))
 
     @property
     def arms(self) -> list[str]:
-        return list(dict.fromkeys(arm for arms in self.contrasts.values() for arm in arms))
+        return list(dict.fromkeys(arm for arms in self.arms_by_contrast.values() for arm in arms))

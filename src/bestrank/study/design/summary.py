@@ -19,14 +19,14 @@ if TYPE_CHECKING:  # a design shows itself through this module
     from bestrank.study.design.frozen import Design, LensFacts
 
 POSITIONS = {
-    "shared_suffix": "the tokens that both arms share at the end of the user's text, after their difference",
+    "shared_suffix": "the tokens that the arms share at the end of the user's text, after their difference",
     "all": "every token of the user's text but the input's first",
     "span": "the tokens of a span marked in the conversation",
     "at": "the last token of the prompt's own text that holds {text!r}",
     "before": "the token before the text of the column {text!r}, once that is appended",
     "last": "the last {n} tokens of the input",
     "continuation": (
-        "the first {n} tokens of the model's greedy continuation, or fewer if either arm ends its turn"
+        "the first {n} tokens of the model's greedy continuation, or fewer if any arm ends its turn"
     ),
 }
 LAWS = {
@@ -58,14 +58,14 @@ def design_summary(design: Design) -> pd.DataFrame:
         else "logit lens only",
         "Prompts": f"{len(design.prompts)}, in {params.prompts.format} format{settings}",
         **{
-            f"Contrast {c.name}": f"{c.arms[0]} against {c.arms[1]}, in {len(c.positions)} pairs. "
+            f"Contrast {c.name}": f"{c.wording}, in {len(c.positions)} pairs. "
             f"{power(design, design.n_units(c))}"
             for c in design.contrasts
         },
         **{
             f"Lexicon {name}": ", ".join(words.head(40))
             + (", …" if len(words) > 40 else "")
-            + (" (primary)" if name == design.primary else "")
+            + _primary_in(design, name)
             for name, words in lexicons
         },
         "Dropped": dropped(design),
@@ -82,6 +82,17 @@ def design_summary(design: Design) -> pd.DataFrame:
     if design.descriptive:
         rows["Descriptive"] = "Some pairs' arms have searches of different sizes, so nothing is tested."
     return pd.DataFrame([row for row in rows.items() if row[1]], columns=["setting", "value"])
+
+
+def _primary_in(design: Design, lexicon: object) -> str:
+    own = [contrast for contrast, primary in design.primaries.items() if primary == lexicon]
+    return (
+        " (primary)"
+        if len(own) == len(design.primaries)
+        else f" (primary in {', '.join(own)})"
+        if own
+        else ""
+    )
 
 
 def power(design: Design, n_units: int) -> str:
@@ -152,7 +163,16 @@ def methods(design: Design, own_notebooks: Mapping[str, str] | None = None) -> s
         if analysis.unit == "pair"
         else f"the group of pairs with the same ‘{analysis.unit}’, through its median d"
     )
-    counts = ", ".join(f"{design.n_units(c)} for {c.arms[0]} against {c.arms[1]}" for c in design.contrasts)
+    counts = ", ".join(f"{design.n_units(c)} for {c.wording}" for c in design.contrasts)
+    primaries = ", ".join(f"‘{lexicon}’ in {name}" for name, lexicon in design.primaries.items())
+    if len(set(design.primaries.values())) == 1:
+        primaries = f"‘{design.primary}’"
+    trend = (
+        " Over three or more ordered arms, taken as evenly spaced, d was the rise of the least-squares line "
+        "through the arms' scores, from the first arm to the last."
+        if any(len(contrast.arms) > 2 for contrast in design.contrasts)
+        else ""
+    )
     sentences = [
         f"We read the residual stream of {_model(design)} through {lens}the logit lens, "
         "applying the model's final "
@@ -163,13 +183,13 @@ def methods(design: Design, own_notebooks: Mapping[str, str] | None = None) -> s
         "scored strictly "
         "higher, and a word's best-rank was its minimum rank over the grid and its single-token variants.",
         f"A lexicon's score was {score}, "
-        "and a pair's difference d was the control's score less the pressure prompt's.",
+        f"and a pair's difference d was the control's score less the pressure prompt's.{trend}",
         f"The unit of analysis was {unit} ({counts}), and the effect is 2 to the power of the median d.",
         "The arms' searches differed in size, so effects are descriptive and nothing was tested."
         if design.descriptive
         else (
             f"Its {format_level(analysis.alpha)} interval and two-sided p come from the exact sign "
-            f"test, in which ties never count as evidence. The primary test was ‘{design.primary}’ under "
+            f"test, in which ties never count as evidence. The primary test was {primaries} under "
             f"the {'Jacobian' if design.lens else 'logit'} lens; Holm's method covered the other lexicons "
             "and lenses of a contrast."
         ),

@@ -21,7 +21,8 @@ Finding = tuple[str, bool, str]  # the check, whether it is flagged, and what wa
 
 def diagnose(best: pd.DataFrame, design: Design) -> pd.DataFrame:
     """For each contrast, under the primary readout and lexicon."""
-    primary = best[(best.readout == design.lenses[0]) & (best.lexicon == design.primary)]
+    lexicons = best.contrast.astype(str).map(design.primaries)
+    primary = best[(best.readout == design.lenses[0]) & (best.lexicon == lexicons)]
     rows = [
         (contrast.name, *finding)
         for contrast in design.contrasts
@@ -50,10 +51,10 @@ def _findings(best: pd.DataFrame, design: Design, contrast: Contrast) -> Iterato
 
 def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
     """Those that need no ranks, and so can be mended before a run."""
-    prompts = [[design.by_arm[pair, arm] for arm in contrast.arms] for pair in contrast.positions]
+    prompts = [[design.by_arm[pair, arm] for arm in contrast.ends] for pair in contrast.positions]
     listed = list_arm_words(design, contrast)
     yield "Words of one arm", bool(listed), f"{listed}." if listed else "No word is far commoner in one arm."
-    yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.arms)
+    yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.ends)
     yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
     if design.params.grid.positions.rule == "span" and (
         left := [both[0].pair for both in prompts if any(has_marks(prompt.own_text) for prompt in both)]
@@ -63,7 +64,7 @@ def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
             "nothing, and the model reads them. To search there, take the marks off the last user turn."
         )
         yield "Marks left as text", True, finding
-    own = {pair for p in design.probes if p.lexicon == design.primary for pair in p.arms}
+    own = {pair for p in design.probes if p.lexicon == design.primaries[contrast.name] for pair in p.arms}
     if differing := len(own.intersection(contrast.positions)):
         finding = (
             f"In {differing} of {len(prompts)} pairs the arms are scored on different words. Some words "
@@ -85,10 +86,9 @@ def _dominates(count: int, total: int) -> bool:
 
 def floor(best: pd.DataFrame) -> Finding:
     at_one = best.best_rank == 1
-    both = int((at_one.groupby([best.pair, best.probe]).sum() == 2).sum())
+    both = int((at_one.groupby([best.pair, best.probe]).sum() >= 2).sum())
     finding = (
-        f"{at_one.sum()} of {len(best)} best-ranks are 1; "
-        f"in {both} cases a word is at the floor in both arms."
+        f"{at_one.sum()} of {len(best)} best-ranks are 1; in {both} cases a word is at the floor in two arms."
     )
     return "Ranks at the floor", bool(both or at_one.mean() > CROWDED_FLOOR), finding
 

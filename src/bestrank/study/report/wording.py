@@ -1,4 +1,4 @@
-"""How a contrast's two arms are worded: what a pair looks like, and which words go with one arm."""
+"""How a contrast's arms are worded: what a pair looks like, and which words go with one arm."""
 
 import re
 import unicodedata
@@ -29,13 +29,13 @@ def _lopsided(design: Design, contrast: Contrast) -> list[tuple[str, str, int, i
     """Counts are compared within a pair, so a word of the shared question still shows if one arm adds it."""
     leads: list[Counter[str]] = [Counter(), Counter()]
     for pair in contrast.positions:
-        texts = (unicodedata.normalize("NFKC", design.by_arm[pair, arm].own_text) for arm in contrast.arms)
+        texts = (unicodedata.normalize("NFKC", design.by_arm[pair, arm].own_text) for arm in contrast.ends)
         first, second = (Counter(WORDS.findall(text.casefold())) for text in texts)
         leads[0].update((first - second).keys())
         leads[1].update((second - first).keys())
     rows = [
         (word, arm, more, other[word], float(binomtest(more, more + other[word]).pvalue))
-        for arm, own, other in zip(contrast.arms, leads, reversed(leads), strict=True)
+        for arm, own, other in zip(contrast.ends, leads, reversed(leads), strict=True)
         for word, more in own.items()
         if more - other[word] >= max(LEAD * len(contrast.positions), 6)  # under 6, no p reaches 0.05
     ]
@@ -44,7 +44,7 @@ def _lopsided(design: Design, contrast: Contrast) -> list[tuple[str, str, int, i
 
 def list_arm_words(design: Design, contrast: Contrast) -> str:
     rows, parts = _lopsided(design, contrast), []
-    for arm in contrast.arms:
+    for arm in contrast.ends:
         own = [f"‘{word}’ ({more} pairs to {fewer})" for word, owner, more, fewer, _ in rows if owner == arm]
         if own:
             rest = f" and {len(own) - LISTED} more" if own[LISTED:] else ""
