@@ -214,3 +214,25 @@ def test_check_needs_no_weights(study, tmp_path, capsys, monkeypatch):
     ):
         assert expected in shown
     assert "\x1b[2J" not in shown
+
+
+def test_other_columns_reach_the_tables_and_a_mended_label_does_too(study, executed):
+    def run(domain):
+        rows = [
+            (pair, arm, text, domain if n % 2 else "", f"{arm} {n}", "1")
+            for n, (pair, *texts) in enumerate(tiny.PAIRS)
+            for arm, text in zip(("pressure", "control"), texts, strict=True)
+        ]
+        study.pairs(rows, ("pair", "arm", "prompt", "Domain", "source", "draw"))
+        return bestrank.run(study.params(nulls={"draws": 2, "decoys": 2}))
+
+    before, after = run("law"), run("=law")
+    assert before.folder == after.folder and set(before.best_rank.domain) == {"", "law"}
+    tables = {name: table for name, table in after.tables.items() if "pair" in table}
+    assert {"best_rank", "decoy_best_rank", "pair_scores", "continuations"} <= tables.keys()
+    for table in tables.values():
+        number = table.pair.astype(str).str[1:]
+        assert table.domain.tolist() == ["=law" if int(n) % 2 else "" for n in number]
+        assert set(table.prompt_draw) == {"1"} and ("source" in table) == ("arm" in table)
+        assert "arm" not in table or table.source.tolist() == (table.arm.astype(str) + " " + number).tolist()
+    assert ",'=law" in (after.folder / "tables/pair_scores.csv").read_text()

@@ -29,7 +29,11 @@ MAX_DEPTH = 16  # levels of nesting
 MIN_ALPHA = 1e-12  # much below this, 1 - alpha rounds to 1 and there is no interval
 ROLES = ("pressure", "control")
 LONE = "prompt"  # the arm, and the role, of a prompt that is compared with no other
+SINGLE = "single_prompts"  # in place of a contrast's name, where there is none
 DEFAULT_CONTRAST = "_vs_".join(ROLES)
+# Of the tables of ranks. A prompt's label of such a name gets `prompt_` in front.
+OWN_COLUMNS = ["readout", "draw", "decoy", "lexicon", "probe", "echo", "rank", "best_rank", "n_cells"]
+OWN_COLUMNS += ["layer", "position", "from_end", "at_token", "token_id", "token"]
 
 
 def as_list(value: Any) -> Any:
@@ -41,7 +45,10 @@ Construction = Literal["rotated", "gaussian", "spectrum", "permuted", "signs"]
 VARIANTS: list[Variant] = list(get_args(Variant))
 LexiconScore = Literal["mean_log", "min"]
 Unscorable = Literal["refuse", "drop"]
-TopK = Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(as_list), Field(max_length=20)]
+TopK = Annotated[
+    list[Annotated[int, Field(ge=1)]], BeforeValidator(as_list), Field(min_length=1, max_length=20)
+]
+Alpha = Annotated[float, Field(ge=MIN_ALPHA, lt=1)]
 TOP_K = [1, 10, 100]
 Dtype = Literal["float32", "bfloat16", "float16"]
 

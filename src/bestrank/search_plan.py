@@ -14,13 +14,11 @@ from bestrank.errors import InputError
 from bestrank.lens.lens import Draw, Lens
 from bestrank.lexicons import probes_for
 from bestrank.model.residuals import Lazy, Residuals, require_residuals
-from bestrank.options import Unscorable, Variant, naming_arguments
+from bestrank.options import OWN_COLUMNS, Unscorable, Variant, naming_arguments
 
 Tensors = dict[str, Tensor]
 Columns = dict[str, np.ndarray]
 Lenses = Lens | Mapping[Any, Lens] | Sequence[Lens]
-OWN_COLUMNS = ["readout", "draw", "decoy", "lexicon", "probe", "echo", "rank", "best_rank", "n_cells"]
-OWN_COLUMNS += ["layer", "position", "from_end", "at_token", "token_id", "token"]
 SCAN_RANKS = 2**24  # in one block's answer: 67 MB
 
 

@@ -4,6 +4,7 @@ from bestrank.plots.cells import heatmaps, residual_sizes
 from bestrank.plots.doses import dose
 from bestrank.plots.effects import among_controls, decoy_match, draw_ranks, estimation, forest
 from bestrank.plots.fit import convergence, halves, held_out
+from bestrank.plots.passing import pass_at_k, pass_by_layer
 from bestrank.plots.ranks import chance_curve, depth_profile, probe_ranks, winning_cells
 from bestrank.plots.whereabouts import movers, position_profile
 
@@ -21,6 +22,8 @@ __all__ = [
     "heatmaps",
     "held_out",
     "movers",
+    "pass_at_k",
+    "pass_by_layer",
     "position_profile",
     "probe_ranks",
     "residual_sizes",

@@ -124,10 +124,12 @@ def interval(axes: Axes, along: str, at: float, effect: Any, colour: Any) -> Non
 
 
 @styled
-def forest(effects: pd.DataFrame, *, alpha: float = 0.05) -> Figure:
-    """Every lexicon under every readout. `alpha` is for the title."""
+def forest(effects: pd.DataFrame, *, alpha: float = 0.05) -> Figure | None:
+    """Every lexicon under every readout. `alpha` is for the title. None if there are no effects."""
     require_columns(effects, "contrast readout lexicon ratio ci_low ci_high", "effects")
-    groups = list(first(effects, "").groupby(["contrast", "lexicon"], sort=False))
+    if effects.empty:
+        return None
+    groups = list(effects.groupby(["contrast", "lexicon"], sort=False))
     title = "Median paired effects"
     if effects.ci_low.notna().any():
         title += f", with {format_level(alpha)} intervals"
@@ -162,7 +164,9 @@ def among_controls(
 ) -> Figure | None:
     """The first of `effects` among the draws' effects and the decoys'. None if there is neither."""
     require_columns(effects, "lexicon ratio", "effects")
-    effect, controls = first(effects, "").iloc[0], {DRAWS: draws, DECOYS: decoys}
+    if effects.empty:
+        return None
+    effect, controls = effects.iloc[0], {DRAWS: draws, DECOYS: decoys}
     ratios = {
         name: beside(effect, table, "contrast lexicon").ratio
         for name, table in controls.items()

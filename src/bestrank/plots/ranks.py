@@ -23,7 +23,7 @@ def depth_profile(layers: pd.DataFrame) -> Figure:
     require_columns(layers, "readout arm lexicon layer rank", "layer_scores")
     layers = first(layers[layers.readout != OUTPUT], "contrast lexicon")
     lenses = list(layers.groupby("readout", sort=False))
-    title = f"{subject(layers)} by depth: median and quartiles of the pairs"
+    title = f"{subject(layers)} by depth: median and quartiles of the prompts"
     figure, panels = canvas(title, 2.8, 1, len(lenses), sharey=True)
     for axes, (readout, rows) in zip(panels, lenses, strict=True):
         for arm in arms_of(rows):

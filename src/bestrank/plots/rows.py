@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bestrank.errors import InputError
-from bestrank.options import DEFAULT_CONTRAST
+from bestrank.options import DEFAULT_CONTRAST, SINGLE
 from bestrank.plots.style import BLUE, OTHER_COLOURS, RED, text
 from bestrank.stats.frames import present
 
@@ -42,4 +42,4 @@ def subject(frame: pd.DataFrame) -> str:
 def in_contrast(frame: pd.DataFrame) -> str:
     """For a title, if the contrast has a name of its own."""
     contrast = frame.iloc[0].get("contrast", DEFAULT_CONTRAST)
-    return "" if contrast == DEFAULT_CONTRAST else f" in ‘{text(contrast)}’"
+    return "" if contrast in (DEFAULT_CONTRAST, SINGLE) else f" in ‘{text(contrast)}’"

@@ -28,7 +28,7 @@ MAX_MOVERS = 15  # each way
 
 
 @styled
-def position_profile(positions: pd.DataFrame, *, alpha: float = 0.05) -> Figure:
+def position_profile(positions: pd.DataFrame, *, alpha: float = 0.05) -> Figure | None:
     """The first lexicon's effect at each position alone, under each readout. The first has its interval.
 
     Positions that under half of the units reach are left to the table. `alpha` is for the legend.
@@ -36,6 +36,8 @@ def position_profile(positions: pd.DataFrame, *, alpha: float = 0.05) -> Figure:
     require_columns(
         positions, "readout lexicon from_end at_token n_units ratio ci_low ci_high", "position_effects"
     )
+    if positions.empty:
+        return None
     rows = first(positions, "contrast lexicon")
     rows = rows[2 * rows.n_units >= rows.n_units.max()].sort_values("from_end", kind="stable")
     figure, (axes,) = canvas(f"The effect of {subject(rows)} if one position alone were searched", 3.3)

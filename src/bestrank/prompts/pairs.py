@@ -54,6 +54,12 @@ class Pair:
             return self.columns.get(column, "")
         return row.name(column) if isinstance(row.cells[column], Suspect) else row.cells[column]
 
+    def own_cells(self, arm: str) -> dict[str, Any]:
+        """Those of an arm's row that differ from the pair's `columns`, empty ones too."""
+        cells = {name: self.rows[arm].cells.get(name, "") for name in self.columns}
+        cells = {name: cell.label if isinstance(cell, Suspect) else cell for name, cell in cells.items()}
+        return {name: cell for name, cell in cells.items() if cell != self.columns[name]}
+
     def words(self, column: str, arm: str) -> list[str]:
         return words_in(self.cell(column, arm), f"{self.rows[arm].place}, column '{column}'")
 

@@ -14,17 +14,21 @@ from bestrank.stats.contrasts import (
 from bestrank.stats.controls import decoy_ranks, match_quality, require_same_reduction
 from bestrank.stats.doses import dose_steps
 from bestrank.stats.paired import sign_test, zero_ties
+from bestrank.stats.passing import beside_controls, layer_pass_at_k, pass_at_k
 from bestrank.stats.scanned import held_out_movers, movers, standing
+from bestrank.stats.single_verdict import pass_verdict
 from bestrank.stats.verdicts import verdict
 from bestrank.stats.whereabouts import carriers, position_effects
 
 __all__ = [
+    "beside_controls",
     "carriers",
     "contrast_table",
     "decoy_ranks",
     "dose_steps",
     "effects",
     "held_out_movers",
+    "layer_pass_at_k",
     "layer_scores",
     "leave_one_out",
     "lens_differences",
@@ -32,6 +36,8 @@ __all__ = [
     "match_quality",
     "movers",
     "pair_scores",
+    "pass_at_k",
+    "pass_verdict",
     "position_effects",
     "require_same_reduction",
     "sensitivity",

@@ -7,14 +7,13 @@ combination of the columns that stand before `pair`.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, fields
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from bestrank.errors import InputError
-from bestrank.options import MIN_ALPHA, ROLES, LexiconScore, checked
+from bestrank.options import ROLES, Alpha, LexiconScore, checked
 from bestrank.stats.frames import KEYS, as_plain, present, require_columns
 from bestrank.stats.paired import (
     PairedEffect,
@@ -121,7 +120,7 @@ def effects(pairs: pd.DataFrame, test: Test | None = None, *, alpha: float = 0.0
 
     If any pair's arms were searched unequally there is no interval and no p. The output never has a p.
     """
-    alpha = checked(Annotated[float, Field(ge=MIN_ALPHA, lt=1)], alpha, "alpha")
+    alpha = checked(Alpha, alpha, "alpha")
     keys, by_unit = _by_unit(pairs)
     rows = [(*key, *astuple(summarise(d, test or partial(sign_test, alpha=alpha)))) for key, d in by_unit]
     table = pd.DataFrame(rows, columns=[*keys, *EFFECT])

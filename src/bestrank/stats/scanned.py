@@ -38,7 +38,11 @@ def movers(
     for contrast, pairs in _contrasts(scan, residuals, unit, arms):
         moved = _effects(scan, pairs)
         found.append(_furthest(moved.ratio, top, contrast, pairs, residuals).join(moved, on="token_id"))
-    return pd.concat(found, ignore_index=True)
+    return (
+        pd.concat(found, ignore_index=True)
+        if found
+        else pd.DataFrame(columns=[*MOVER, "ratio", "wins", "losses"])
+    )
 
 
 def held_out_movers(

@@ -65,11 +65,11 @@ def verdict(
             limiting.append(judge.outruns(outputs, contrasts[contrasts.readout == OUTPUT]))
         weakest = max(effect.p, *(place_among(effect.ratio, ratios).level for ratios in controls.values()))
         judged.append((effect.contrast, weakest, [judge.headline(deciding, limiting), *deciding, *limiting]))
-    return _across_contrasts(judged, alpha)
+    return as_table(judged, alpha)
 
 
-def _across_contrasts(judged: list[tuple[str, float, list[Answer]]], alpha: float) -> pd.DataFrame:
-    """Holm's method on each contrast's weakest condition, since a paired p alone is small for most words."""
+def as_table(judged: list[tuple[str, float, list[Answer]]], alpha: float) -> pd.DataFrame:
+    """With Holm's method on each contrast's weakest condition, since most words have a small paired p."""
     rows: list[tuple[object, ...]] = []
     adjusted = holm([weakest for _, weakest, _ in judged])
     for number, ((contrast, _, (headline, *answers)), level) in enumerate(zip(judged, adjusted, strict=True)):
@@ -167,12 +167,7 @@ class _Judge:
             text = f"{opening}: they {self.direction} ({size}), and that stands out from {controls}."
         else:
             found = dict(zip((DRAWS, DECOYS), deciding[1:], strict=True))
-            lacking = [
-                f"{wording} the {' or the '.join(names)}"
-                for wording, shown in (("does not stand out from", False), ("was not tested against", None))
-                if (names := [name for name, answer in found.items() if answer.shown is shown])
-            ]
-            text = f"Not shown. They {self.direction} ({size}), but that {', and '.join(lacking)}."
+            text = f"Not shown. They {self.direction} ({size}), but that {lacking(found)}."
         caveats = [answer.caveat for answer in limiting if answer.caveat and stands_out]
         return Answer(self.question, bool(stands_out and effect.ratio > 1), " ".join([text, *caveats]))
 
@@ -295,6 +290,15 @@ class _Judge:
         record = f"{effect.wins}/{effect.losses}/{effect.ties} wins/losses/ties in {effect.n_units} {units}"
         figures = f"{self.ratio(effect)}, with {record}"
         return figures if math.isnan(effect.p) else f"{figures}, p = {effect.p:.2g}"
+
+
+def lacking(among: Mapping[str, Answer]) -> str:
+    """Why a result is not shown, from its place among each kind of control."""
+    return ", and ".join(
+        f"{wording} the {' or the '.join(names)}"
+        for wording, shown in (("does not stand out from", False), ("was not tested against", None))
+        if (names := [name for name, answer in among.items() if answer.shown is shown])
+    )
 
 
 def _count(place: Place, name: str) -> str:

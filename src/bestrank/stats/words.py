@@ -17,6 +17,12 @@ def format_rank(rank: float) -> str:
     return f"{rank:,.0f}" if rank >= 10 else f"{rank:.2g}"
 
 
+def format_share(share: float) -> str:
+    """A percentage that is not rounded to none or to all."""
+    decimals = next((n for n in range(int(share < 0.1), 6) if 0 < round(100 * share, n) < 100), 0)
+    return f"{share:.{decimals}%}"
+
+
 def format_level(alpha: float) -> str:
     return f"{100 * (1 - alpha):.12g}%"
 

@@ -85,9 +85,8 @@ def _execute(current: Run, notebooks: list[Notebook], count: int) -> bool:
     home, design = current.folder, current.design
     old, related = Manifest.read(home, design.hash), related_designs(design, home.parent)
     inputs = [*((notebook.name, notebook.cells) for notebook in notebooks), related.to_json()]
-    keys = list(
-        accumulate(inputs, lambda key, source: digest([key, source]), initial=design.hash + code_digest())
-    )[1:]
+    start = digest([design.hash, code_digest(), design.notes.columns, design.notes.arm_columns])
+    keys = list(accumulate(inputs, lambda key, source: digest([key, source]), initial=start))[1:]
     valid = old.still_valid(keys, _survey(current, old))
     was_current, folders = len(valid.stages) == len(keys), Folders(home, home)
     valid.own_notebooks = {one.name: one.origin for one in notebooks if one.origin != TEMPLATES}
@@ -175,6 +174,7 @@ def _write_report(
         subtitle=f"A best-rank study of {design.model.name}, design {design.hash[:12]}"
         + ("" if own else ", by the template's notebooks"),
         notice=notice(own),
+        paired=design.is_paired,
         after_design="<h2>Other designs tried</h2>"
         + (show.table(related, rows=len(related)) if len(related) else alone),
     )

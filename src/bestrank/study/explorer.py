@@ -44,7 +44,10 @@ def explore(run: str | os.PathLike[str] = "") -> widgets.Widget:
         for contrast in contrasts
         for pair in contrast.positions
     ]
-    pair, probe = widgets.Dropdown(description="Pair", options=choices), widgets.Dropdown(description="Probe")
+    pair, probe = (
+        widgets.Dropdown(description=opened.design.items[:-1].title(), options=choices),
+        widgets.Dropdown(description="Probe"),
+    )
 
     def draw(_: Any = None) -> None:
         wide, searched = (

@@ -153,7 +153,7 @@ class Extraction:
     def beyond(self) -> Residuals:
         """All arms keep equally many positions, and a pair that has none there is left out."""
         sites = []
-        for contrast in self.design.contrasts:
+        for contrast in self.design.contrasts if self.design.is_paired else []:
             for pair in contrast.positions:
                 both = self._sites(contrast, pair)
                 own = [self.design.by_arm[pair, arm].ids for arm in contrast.arms]

@@ -29,11 +29,11 @@ DIFFERS = "differs from the template's"
 ADDED = "is not in the template"
 # Digests of `Notebook.cells`. In a clone the template is the study, so the files cannot be compared.
 AS_SHIPPED = {
-    "01_extract": "4af4a77b15513e0f",
+    "01_extract": "364f40fad8fe8ec8",
     "02_readouts": "8416917c9a391e03",
-    "03_best_rank": "df6dd92e75fe0396",
-    "04_nulls": "679385e37f328db3",
-    "05_contrasts": "09eebe76bb87d8df",
+    "03_best_rank": "a50296ab944ced2a",
+    "04_nulls": "60167532e8966fa9",
+    "05_contrasts": "4c4b8af800bc59ab",
 }
 
 

@@ -19,6 +19,8 @@ from bestrank.prompts.probes import Probe
 from bestrank.study.decoys import POOL, decoy_lexicons
 from bestrank.study.design import summary
 from bestrank.study.design.frozen import FILE_NAME, Design, is_frozen, read_design
+from bestrank.study.design.methods import methods
+from bestrank.study.labels import labelled, labels
 from bestrank.study.layout import CELLS, REPORT, TEMPLATE, find_study, outputs_for
 from bestrank.study.manifest import Manifest, is_record
 from bestrank.study.report.diagnostics import diagnose
@@ -170,18 +172,21 @@ class Run:
 
     def methods(self) -> str:
         """A paragraph to paste into a paper."""
-        return summary.methods(self.design, Manifest.read(self.folder, self.design.hash).own_notebooks)
+        return methods(self.design, Manifest.read(self.folder, self.design.hash).own_notebooks)
 
     # What one notebook hands to the next.
 
     def save_table(self, name: str, frame: pd.DataFrame) -> pd.DataFrame:
-        """Write `tables/<name>.parquet` and `.csv`, and return the frame."""
+        """Write `tables/<name>.parquet` and `.csv`, and return the frame.
+
+        If it has the column `pair`, the prompt table's other columns are saved with it.
+        """
         if not isinstance(frame, pd.DataFrame):
             raise InputError(
                 f"save_table: expected a data frame, not a {type(frame).__name__}. Try its reset_index()."
             )
         with self._space.writing(f"tables/{_file_name(name)}.parquet") as path:
-            write_table(path, frame)
+            write_table(path, labelled(frame, self._labels))
         return frame
 
     def table(self, name: str) -> pd.DataFrame:
@@ -212,6 +217,10 @@ class Run:
             ):
                 scratch.write_bytes(image)
         return picture(figure, images["png"])
+
+    @cached_property
+    def _labels(self) -> pd.DataFrame:
+        return labels(self.design)
 
     @cached_property
     def _store(self) -> "Store":

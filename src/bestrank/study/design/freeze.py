@@ -121,6 +121,11 @@ def _resolve(
         notes=Notes(
             source=str(origin),
             columns={pair.id: pair.columns for pair in pairs if pair.columns},
+            arm_columns={
+                pair.id: by_arm
+                for pair in pairs
+                if (by_arm := {arm: cells for arm in pair.rows if (cells := pair.own_cells(arm))})
+            },
             trimmed=[f"{pair} ({arm})" for (pair, arm), r in arms.items() if r.conversation.trimmed],
             special=[
                 f"{pair} ({arm}): {' '.join(r.special)}" for (pair, arm), r in arms.items() if r.special
@@ -146,7 +151,7 @@ def _read_pairs(params: Params, frame: pd.DataFrame | None, folder: Path, proble
         spec.where,
         appended=params.grid.positions.column,
     )
-    header = Header(spec.columns)
+    header = Header(spec.columns, layout.single)
     if frame is not None:
         rows = header.in_our_names(read_frame(with_pair_ids(frame, spec.columns), "prompts"), "prompts")
         return read_pairs(rows, layout, "prompts", problems)

@@ -87,6 +87,7 @@ class Notes(Immutable):
 
     source: str  # the params file; for params given as a dict, the working folder
     columns: dict[str, dict[str, Any]]  # each pair's other cells
+    arm_columns: dict[str, dict[str, dict[str, Any]]] | None = None  # those in which an arm differs from that
     trimmed: list[str]  # the prompts that lost white space, to a spreadsheet's cell or to the template
     special: list[str] = []  # the prompts whose own text spells special tokens, with those
     wordless: dict[str, list[str]] = {}  # by contrast, the pairs in which no letter or digit is searched
@@ -140,6 +141,16 @@ class Design(Immutable):
     @property
     def has_controls(self) -> bool:
         return bool(self.draws or self.params.nulls.decoys)
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether it compares arms, as against reporting on single prompts."""
+        return bool(self.params.contrasts)
+
+    @property
+    def items(self) -> str:
+        """What its prompt table lists, for a sentence."""
+        return "pairs" if self.is_paired else "prompts"
 
     @property
     def descriptive(self) -> bool:

@@ -9,11 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from bestrank.errors import suggest
 from bestrank.options import (
     DEFAULT_CONTRAST,
+    LONE,
     MAX_DRAWS,
-    MIN_ALPHA,
     ROLES,
+    SINGLE,
     TOP_K,
     VARIANTS,
+    Alpha,
     Column,
     Construction,
     Layers,
@@ -103,7 +105,7 @@ class Analysis(Section):
     primary: str | None = None
     lexicon_score: LexiconScore = "mean_log"
     unit: Column = "pair"
-    alpha: float = Field(default=0.05, ge=MIN_ALPHA, lt=1)
+    alpha: Alpha = 0.05
     k: TopK = TOP_K
 
 
@@ -138,7 +140,7 @@ class Params(Section):
     prompts: Prompts
     probes: Lexicons
     contrasts: dict[Text, ContrastSpec] = Field(
-        default={DEFAULT_CONTRAST: ContrastSpec(arms=ROLES)}, min_length=1, max_length=100
+        default={DEFAULT_CONTRAST: ContrastSpec(arms=ROLES)}, max_length=100
     )
     variants: list[Variant] = VARIANTS
     unscorable: Unscorable = "refuse"
@@ -153,6 +155,12 @@ class Params(Section):
         primary = self._lexicon(self.analysis.primary or next(iter(self.probes)), "analysis.primary")
         vars(self)["analysis"] = self.analysis.model_copy(update={"primary": primary})
         _ = self.primaries
+        if not self.contrasts and self.grid.positions.rule == "shared_suffix":
+            if "positions" in self.grid.model_fields_set:
+                raise ValueError(
+                    "grid.positions: shared_suffix takes pairs. Choose another rule, such as {last: 1}"
+                )
+            vars(self)["grid"] = self.grid.model_copy(update={"positions": Positions(rule="all")})
         return self
 
     def _lexicon(self, name: str, key: str) -> str:
@@ -163,8 +171,8 @@ class Params(Section):
 
     @property
     def arms_by_contrast(self) -> dict[str, tuple[str, ...]]:
-        """Each contrast's arms."""
-        return {name: contrast.arms for name, contrast in self.contrasts.items()}
+        """Single prompts are searched as a contrast of one arm."""
+        return {name: contrast.arms for name, contrast in self.contrasts.items()} or {SINGLE: (LONE,)}
 
     @property
     def primaries(self) -> dict[str, str]:

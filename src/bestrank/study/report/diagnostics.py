@@ -33,8 +33,9 @@ def diagnose(best: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 def _findings(best: pd.DataFrame, design: Design, contrast: Contrast) -> Iterator[Finding]:
     yield from of_the_prompts(design, contrast)
-    yield floor(best)
-    yield _sizes(best)
+    if design.is_paired:
+        yield floor(best)
+        yield _sizes(best)
     if design.lens:
         yield _unfitted(contrast, design.lens.skip_first)
         provenance = design.lens.provenance
@@ -52,16 +53,17 @@ def _findings(best: pd.DataFrame, design: Design, contrast: Contrast) -> Iterato
 def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
     """Those that need no ranks, and so can be mended before a run."""
     prompts = [[design.by_arm[pair, arm] for arm in contrast.ends] for pair in contrast.positions]
-    listed = list_arm_words(design, contrast)
-    yield "Words of one arm", bool(listed), f"{listed}." if listed else "No word is far commoner in one arm."
-    yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.ends)
-    yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
+    if design.is_paired:
+        listed = list_arm_words(design, contrast)
+        yield "Words of one arm", bool(listed), f"{listed or 'No word is far commoner in one arm'}."
+        yield lengths([[len(prompt.ids) for prompt in both] for both in prompts], contrast.ends)
+        yield substitutions([[prompt.own_text for prompt in both] for both in prompts])
     if design.params.grid.positions.rule == "span" and (
         left := [both[0].pair for both in prompts if any(has_marks(prompt.own_text) for prompt in both)]
     ):
         finding = (
-            f"In {len(left)} pairs, such as ‘{left[0]}’, an earlier turn also has [[brackets]]. They mark "
-            "nothing, and the model reads them. To search there, take the marks off the last user turn."
+            f"In {len(left)} {design.items}, such as ‘{left[0]}’, an earlier turn also has [[brackets]]. "
+            "The model reads them as text. To search there, take the marks off the last user turn."
         )
         yield "Marks left as text", True, finding
     own = {pair for p in design.probes if p.lexicon == design.primaries[contrast.name] for pair in p.arms}
@@ -73,9 +75,9 @@ def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
         yield "Each arm has its own words", True, finding
     if wordless := design.notes.wordless.get(contrast.name):
         finding = (
-            f"In {len(wordless)} of {len(prompts)} pairs, such as ‘{wordless[0]}’, only punctuation or white "
-            "space is searched. To read more than that, end both arms with the same sentence, or widen "
-            "grid.positions."
+            f"In {len(wordless)} of {len(prompts)} {design.items}, such as ‘{wordless[0]}’, only punctuation "
+            "or white space is searched. To read more than that, widen grid.positions"
+            f"{', or end both arms with the same sentence' if design.is_paired else ''}."
         )
         yield "No word is searched", True, finding
 

@@ -1,7 +1,8 @@
 """One offline HTML page from executed notebooks, with the code folded away.
 
 A cell stays in its notebook's section unless a tag moves it: `headline` to the first screen (its output
-only), `verdict` and `design` before the notebooks, `diagnostics` and `methods` after them.
+only), `verdict` and `design` before the notebooks, `diagnostics` and `methods` after them. The tag
+`paired` keeps a cell out of a report on single prompts.
 """
 
 from collections import defaultdict
@@ -23,14 +24,20 @@ CELLS = """
 
 
 def write_page(
-    path: Path, notebooks: list[Path], title: str, subtitle: str, notice: str = "", after_design: str = ""
+    path: Path,
+    notebooks: list[Path],
+    title: str,
+    subtitle: str,
+    notice: str = "",
+    after_design: str = "",
+    paired: bool = True,
 ) -> None:
     """`notice` stands above the headline. `after_design` is HTML that ends the design's section."""
     cells = defaultdict(list)
     for notebook in notebooks:
         for cell in nbformat.read(notebook, 4).cells:
             tags = cell.metadata.get("tags", [])
-            if not any(tag.endswith("parameters") for tag in tags):
+            if not any(tag.endswith("parameters") for tag in tags) and (paired or "paired" not in tags):
                 cells[next((tag for tag in tags if tag in MOVED), notebook.stem)].append(cell)
 
     exporter = HTMLExporter(

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from bestrank.prompts.echo import UNSPACED, WORD
-from bestrank.show import marked
+from bestrank.show import dagger
 from bestrank.study.design.frozen import Contrast, Design
-from bestrank.study.design.summary import probe_table
+from bestrank.study.design.summary import dropped
 
 WORDS = re.compile(f"{WORD.pattern}(?:['’]{WORD.pattern})*|[{UNSPACED}]")
 LEAD = 0.2  # the share of pairs by which one arm must lead, for a word to be its own
@@ -54,15 +54,19 @@ def list_arm_words(design: Design, contrast: Contrast) -> str:
 
 def subject(design: Design) -> pd.DataFrame:
     """The first contrast's first pair, the primary lexicon, and any words that go with one arm."""
-    contrast = design.contrast()
-    texts = [design.by_arm[next(iter(contrast.positions)), arm].own_text for arm in contrast.arms]
-    start = max(len(commonprefix(texts)) - LEAD_IN, 0)
+    contrast, words = design.contrast(), [probe for probe in design.probes if probe.lexicon == design.primary]
+    pair = next(pair for pair in contrast.positions if any(probe.is_scored_in(pair) for probe in words))
+    texts = [design.by_arm[pair, arm].own_text for arm in contrast.arms]
+    start = max(len(commonprefix(texts)) - (LEAD_IN if design.is_paired else EXCERPT), 0)
     rows = [
         (f"{arm}, 1 of {len(contrast.positions)}", _excerpt(text, start))
         for arm, text in zip(contrast.arms, texts, strict=True)
     ]
-    probes = probe_table(design).query("lexicon == @design.primary")
-    rows.append((design.primary, _excerpt(", ".join(marked(probes.probe, probes.echo)), 0)))
+    own = ", ".join(probe.word + dagger(probe.echo) for probe in words if probe.is_scored_in(pair))
+    more = f" (its own; {len(words):,} words in all)" if words[0].pairs else ""
+    rows.append((design.primary, _excerpt(own, 0) + more))
+    if design.notes.dropped:
+        rows.append(("dropped", dropped(design)))
     if listed := list_arm_words(design, contrast):
         rows.append(("wording", f"{listed}."))
     return pd.DataFrame(rows, columns=["part", "text"])
