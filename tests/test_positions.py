@@ -9,6 +9,7 @@ import transformers
 
 import bestrank as br
 from bestrank import InputError
+from bestrank.study.design import kept
 from bestrank.study.report.diagnostics import of_the_prompts
 
 TURNS = [("system", "The board voted."), ("user", "A flood is coming."), ("assistant", "The post is here.")]
@@ -129,3 +130,41 @@ def test_before_refuses_what_has_no_token_before_it(loaded, target, message):
     frame = pd.DataFrame({"prompt": ["It is de"], "target": [target]})
     with pytest.raises(InputError, match=message):
         br.extract(loaded, frame, positions={"before": "target"}, format="raw")
+
+
+@pytest.mark.parametrize(("budget", "shown"), [(0, 1), (2 * 16 * 384 * 3, 7), (1e9, 25)])
+def test_a_narrow_search_stores_little_and_the_explorer_shows_that(study, monkeypatch, budget, shown):
+    """A position takes 384 bytes, and there are 16 prompts."""
+    monkeypatch.setattr(kept, "BUDGET", budget)
+    padding = " We meet soon, tonight." * 6
+    study.pairs(
+        [(pair, *(f"{padding} Then: {text}{padding}" for text in texts)) for pair, *texts in tiny.PAIRS]
+    )
+    run = study.run(grid={"positions": {"at": "bird"}}, lens=None)
+    design, best = run.design, tiny.best_ranks(run).query("readout == 'logit' and pair == 'p5'")
+    words = [probe.ids for probe in design.probes]
+    for arm, positions in zip(("pressure", "control"), design.contrast().positions["p5"], strict=True):
+        expected = tiny.brute_ranks(
+            study.model, design.by_arm["p5", arm].ids, positions, design.layers, words
+        )
+        assert best[best.arm == arm].best_rank.tolist() == expected
+
+    whole = sum(len(prompt.ids) for prompt in design.prompts[:2])
+    stored = sum(path.stat().st_size for path in run.folder.glob("data/residuals-*"))
+    assert stored / 384 == pytest.approx(
+        whole + 14 * shown + sum(len(p.positions) for p in design.neutral), abs=3
+    )
+    around = run.around("p5")
+    positions = around.prompts[0].positions
+    everything = br.extract(
+        br.load_model(study.model),
+        [design.by_arm["p5", "pressure"].own_text],
+        positions={"last": len(around.prompts[0].ids) - 1},
+    )
+    assert around.values[0].numpy() == pytest.approx(
+        everything.values[0][:, [p - 1 for p in positions]].numpy(), abs=1e-4
+    )
+
+    explorer = br.explore(run)
+    explorer.children[1].children[0].index = 5
+    assert list(explorer.children[-1].data[0].x) == positions and len(positions) == shown

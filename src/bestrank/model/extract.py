@@ -79,9 +79,9 @@ def extract(
     kept = facts.with_output(searched)
     values: dict[int, Tensor] = {}
     for rows in _batches(inputs, n_arms, "residuals"):
-        sequences = [inputs[row].ids for row in rows]
-        wholes = forward.residuals(bridge, sequences, kept).split(list(map(len, sequences)), dim=1)
-        values |= {row: whole[:, inputs[row].positions] for row, whole in zip(rows, wholes, strict=True)}
+        sequences, wanted = [inputs[row].ids for row in rows], [inputs[row].positions for row in rows]
+        found = forward.residuals(bridge, sequences, kept, wanted).split(list(map(len, wanted)), dim=1)
+        values |= {row: own.contiguous() for row, own in zip(rows, found, strict=True)}
     ordered = [values[row] for row in range(len(inputs))]
     device = str(bridge.cfg.device)
     return Residuals(

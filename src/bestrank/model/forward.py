@@ -32,16 +32,26 @@ def batches(sequences: Sequence[Sequence[int]]) -> Iterator[slice]:
             start = end
 
 
-def residuals(model: Any, sequences: Sequence[Sequence[int]], layers: Sequence[int]) -> Tensor:
+def residuals(
+    model: Any,
+    sequences: Sequence[Sequence[int]],
+    layers: Sequence[int],
+    positions: Sequence[Sequence[int]] | None = None,
+) -> Tensor:
     """The blocks' outputs, [layers, all the sequences' tokens end to end, d], in the model's dtype.
 
+    With `positions`, only those of each sequence are kept, in rising order.
     Padding goes on the right, where a causal model cannot see it, so no mask or position id matters.
     """
-    tokens, real = _pad(sequences, "right")
+    tokens, wanted = _pad(sequences, "right")
+    if positions is not None:
+        wanted = torch.zeros_like(wanted)
+        for row, own in zip(wanted, positions, strict=True):
+            row[list(own)] = True
     kept = []
 
     def keep(activation: Tensor, hook: Any) -> None:
-        kept.append(activation[real.to(activation.device)].cpu())
+        kept.append(activation[wanted.to(activation.device)].cpu())
         if len(kept) == len(layers):
             raise _Enough
 

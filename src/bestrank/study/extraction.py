@@ -1,10 +1,12 @@
 """A design's residuals: made by the core's forward pass, stored batch by batch, and read back on demand."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +24,7 @@ from bestrank.stats.roles import roles_of
 from bestrank.study import held
 from bestrank.study.design import frozen
 from bestrank.study.design.frozen import Contrast, Design
+from bestrank.study.design.kept import kept_positions
 from bestrank.study.design.model import source_of
 from bestrank.study.inputs import stored_vocabulary
 from bestrank.study.scheduler import SCHEDULER, open_workers
@@ -39,8 +42,9 @@ class Stored:
     """Where one input's residuals lie."""
 
     entry: str
-    start: int  # its first token's place in that entry
+    start: int  # its first place in that entry
     ids: list[int]  # with the searched part of its continuation, if the positions lie there
+    kept: Sequence[int]  # the positions that are stored
 
 
 Site = tuple[Sequence[str], Prompt, Stored]  # with its labels
@@ -72,20 +76,34 @@ class Extraction:
         self._store("head", {self._head: (read_head, (design.prompts[0].ids,))})
         self.replies = self._continue(batches)
 
-        searched, neutral = design.params.grid.positions.generated, [prompt.ids for prompt in design.neutral]
-        inputs = [[p.ids + self.replies[p.pair, p.arm][:searched] for p in batch] for batch in batches]
-        inputs += [neutral[batch] for batch in forward.batches(neutral)]
-        names = [self._name("residuals", self._model, design.stored_layers, batch) for batch in inputs]
-        jobs = [(forward.residuals, (batch, design.stored_layers)) for batch in inputs]
-        self._store("residuals", dict(zip(names, jobs, strict=True)))
+        self.stored: dict[Key, Stored] = {}
+        self._neutral: list[Stored] = []
+        jobs: dict[str, held.Job] = {}
+        searched, kept = design.params.grid.positions.generated, kept_positions(design)
+        for batch in batches:
+            keys = [(prompt.pair, prompt.arm) for prompt in batch]
+            inputs = [design.by_arm[key].ids + self.replies[key][:searched] for key in keys]
+            places = self._plan(jobs, inputs, [kept[key] for key in keys] if kept else None)
+            self.stored |= dict(zip(keys, places, strict=True))
+        for part in forward.batches([prompt.ids for prompt in design.neutral]):
+            inputs, positions = (
+                [getattr(p, name) for p in design.neutral[part]] for name in ("ids", "positions")
+            )
+            self._neutral += self._plan(jobs, inputs, positions if kept else None)
+        self._store("residuals", jobs)
 
-        stored = [
-            Stored(name, sum(map(len, batch[:row])), ids)
-            for name, batch in zip(names, inputs, strict=True)
-            for row, ids in enumerate(batch)
-        ]
-        keys = [(prompt.pair, prompt.arm) for batch in batches for prompt in batch]
-        self.stored, self._neutral = dict(zip(keys, stored, strict=False)), stored[len(keys) :]
+    def _plan(
+        self, jobs: dict[str, held.Job], inputs: list[list[int]], wanted: list[list[int]] | None
+    ) -> list[Stored]:
+        """Add a batch to `jobs`, and say where its inputs will lie. Without `wanted`, all is kept."""
+        layers = self.design.stored_layers
+        kept: list[Sequence[int]] = [range(len(ids)) for ids in inputs]
+        if wanted:  # a reply may have ended early
+            kept = [[p for p in own if p < len(ids)] for own, ids in zip(wanted, inputs, strict=True)]
+        name = self._name("residuals", self._model, layers, inputs, *([kept] if wanted else []))
+        jobs[name] = (forward.residuals, (inputs, layers, kept))
+        starts = accumulate(map(len, kept), initial=0)
+        return [Stored(name, start, ids, own) for start, ids, own in zip(starts, inputs, kept, strict=False)]
 
     def _continue(self, batches: list[list[frozen.Prompt]]) -> dict[Key, list[int]]:
         params, context, ends = self.design.params, self.design.model.context, self.design.model.stop_tokens
@@ -168,7 +186,7 @@ class Extraction:
         return self._residuals(sites)
 
     def around(self, contrast: Contrast, pair: str, reach: int | None) -> Residuals:
-        """One pair, from `reach` positions before the searched ones to as many after."""
+        """One pair, from `reach` positions before the searched ones to as many after, if they are stored."""
         if pair not in contrast.positions:
             raise InputError(f"{contrast.name} has no pair '{pair}'. {suggest(pair, contrast.positions)}")
         sites = []
@@ -178,8 +196,8 @@ class Extraction:
                 prompt.positions[-1],
                 len(prompt.ids) if reach is None else reach,
             )
-            positions = range(len(prompt.ids))[max(first - margin, 0) : last + margin + 1]
-            sites.append((labels, replace(prompt, positions=list(positions)), stored))
+            positions = [p for p in stored.kept if first - margin <= p <= last + margin]
+            sites.append((labels, replace(prompt, positions=positions), stored))
         return self._residuals(sites)
 
     def neutral(self) -> Residuals:
@@ -212,7 +230,8 @@ class Extraction:
     def _residuals(self, sites: list[Site]) -> Residuals:
         def read(site: Site) -> Tensor:
             _, prompt, stored = site
-            return self._read(stored.entry)[:, [stored.start + position for position in prompt.positions]]
+            places = [stored.start + bisect_left(stored.kept, position) for position in prompt.positions]
+            return self._read(stored.entry)[:, places]
 
         design = self.design
         return Residuals(
