@@ -1,7 +1,8 @@
 """Best-rank studies of a language model's residual stream.
 
 To look: `load_model`, `extract`, `Lens`, `cell_ranks`, `best_ranks` and `scan`, then `stats` and `plots`.
-To test: `check` and `run`, which freeze a design and execute the notebooks; then `load` and `explore`.
+To test: `check` and `run`, which freeze a design and execute the notebooks; then `load`, `compare` and
+`explore`.
 """
 
 from importlib import import_module
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # for editors and for Tab, which read this file without runni
     from bestrank.search import best_ranks, cell_ranks, scan
     from bestrank.stats.chance import expected_min_rank
     from bestrank.stats.paired import paired_contrast
+    from bestrank.study.comparison import compare
     from bestrank.study.execute import run
     from bestrank.study.explorer import explore, peek
     from bestrank.study.report.check import check
@@ -36,6 +38,7 @@ __all__ = [
     "best_ranks",
     "cell_ranks",
     "check",
+    "compare",
     "expected_min_rank",
     "explore",
     "extract",
@@ -65,6 +68,7 @@ _HOMES = {
     "search": ["best_ranks", "cell_ranks", "scan"],
     "stats.chance": ["expected_min_rank"],
     "stats.paired": ["paired_contrast"],
+    "study.comparison": ["compare"],
     "study.execute": ["run"],
     "study.explorer": ["explore", "peek"],
     "study.report.check": ["check"],

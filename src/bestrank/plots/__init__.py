@@ -1,6 +1,7 @@
 """Figures: a frame in, a figure out. Each shows itself in a notebook, and has matplotlib's `savefig`."""
 
 from bestrank.plots.cells import heatmaps, residual_sizes
+from bestrank.plots.comparison import runs
 from bestrank.plots.doses import dose
 from bestrank.plots.effects import among_controls, decoy_match, draw_ranks, estimation, forest
 from bestrank.plots.fit import convergence, halves, held_out
@@ -27,5 +28,6 @@ __all__ = [
     "position_profile",
     "probe_ranks",
     "residual_sizes",
+    "runs",
     "winning_cells",
 ]
