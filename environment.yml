@@ -3,7 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
+  - python=3.15
   - pip
   - jupyterlab
   - papermill
@@ -12,5 +12,5 @@ dependencies:
   - pandas
   - scipy
   - pip:
-      # bestrank itself, with torch 2.13.0 and transformer-lens 4.5
+      # bestrank itself, with torch 2.16 and transformer-lens 4.5
       - --editable .

@@ -21,7 +21,7 @@ def test_figures_draw_cleanly(study, pairs):
     )
     figures = by_hand(run)["figures"]
     figures = {name: figure for name, figure in figures.items() if figure}
-    assert len(figures) == 14 + (pairs > 1)  # one pair has no halves to choose movers on
+    assert len(figures) == 16 + (pairs > 1)  # one pair has no halves to choose movers on
     for name, figure in figures.items():
         (study.folder / f"{name}.png").write_bytes(style.render(figure, "png"))
     assert sum(len(lines.get_segments()) for lines in figures["estimation"].axes[0].collections[::2]) == pairs

@@ -14,8 +14,8 @@ from bestrank import InputError
 from bestrank.files import file_digest
 from bestrank.lens.files import read_lens
 from bestrank.model.source import ModelSource
+from bestrank.study.design.methods import methods
 from bestrank.study.design.params import Model
-from bestrank.study.design.summary import methods
 from bestrank.study.run import Run
 
 

@@ -204,9 +204,9 @@ def test_a_model_that_would_spill_off_its_gpus_is_told_its_size(study, monkeypat
 
     source = source_of(study.model, device_map="auto")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("accelerate.utils.get_max_memory", lambda: {0: size // 2, 1: size // 2, "cpu": size})
+    monkeypatch.setattr(fidelity, "get_max_memory", lambda: {0: size // 2, 1: size // 2, "cpu": size})
     fidelity.require_runnable(source)
-    monkeypatch.setattr("accelerate.utils.get_max_memory", lambda: {0: size // 2, "cpu": size})
+    monkeypatch.setattr(fidelity, "get_max_memory", lambda: {0: size // 2, "cpu": size})
     with pytest.raises(InputError, match=message):
         fidelity.require_runnable(source)
 

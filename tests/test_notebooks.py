@@ -103,7 +103,7 @@ def test_a_lens_that_is_added_in_notebook_2_reaches_the_contrasts(moved):
 
 def test_work_by_hand_changes_the_next_notebook_and_not_the_record(moved, executed):
     before, recorded = contents(moved), br.load(moved)
-    by_hand(moved, 1, 2, edits=[("pair = residuals.labels.pair[0]", "pair = 'p3'")])
+    by_hand(moved, 1, 2, edits=[("select(pair=pair)", "select(pair=(pair := 'p3'))")])
     by_hand(
         moved,
         3,

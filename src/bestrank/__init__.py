@@ -5,29 +5,26 @@ To test: `check` and `run`, which freeze a design and execute the notebooks; the
 `explore`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from bestrank import code  # noqa: F401  reads the source now, to tell later whether it was edited under a live kernel
 
-if TYPE_CHECKING:  # for editors and for Tab, which read this file without running it
-    from bestrank import plots, ranks, show, stats
-    from bestrank.errors import InputError
-    from bestrank.fit.record import fit_record
-    from bestrank.lens.lens import Lens
-    from bestrank.model.extract import extract
-    from bestrank.model.loading import Model, load_model
-    from bestrank.model.residuals import Residuals
-    from bestrank.ranks import best_rank
-    from bestrank.search import best_ranks, cell_ranks, scan
-    from bestrank.stats.chance import expected_min_rank
-    from bestrank.stats.paired import paired_contrast
-    from bestrank.study.comparison import compare
-    from bestrank.study.execute import run
-    from bestrank.study.explorer import explore, peek
-    from bestrank.study.report.check import check
-    from bestrank.study.results import load
-    from bestrank.study.run import open_run
+# Imported on first use, so that `bestrank.ranks` needs only torch and NumPy, and `--help` is quick.
+lazy from bestrank import plots, ranks, show, stats
+lazy from bestrank.errors import InputError
+lazy from bestrank.fit.record import fit_record
+lazy from bestrank.lens.lens import Lens
+lazy from bestrank.model.extract import extract
+lazy from bestrank.model.loading import Model, load_model
+lazy from bestrank.model.residuals import Residuals
+lazy from bestrank.ranks import best_rank
+lazy from bestrank.search import best_ranks, cell_ranks, scan
+lazy from bestrank.stats.chance import expected_min_rank
+lazy from bestrank.stats.paired import paired_contrast
+lazy from bestrank.study.comparison import compare
+lazy from bestrank.study.execute import run
+lazy from bestrank.study.explorer import explore, peek
+lazy from bestrank.study.report.check import check
+lazy from bestrank.study.results import load
+lazy from bestrank.study.run import open_run
 
 __all__ = [
     "InputError",
@@ -55,35 +52,6 @@ __all__ = [
     "show",
     "stats",
 ]
-
-# Imported on first use, so that `bestrank.ranks` needs only torch and NumPy, and `--help` is quick.
-_HOMES = {
-    "errors": ["InputError"],
-    "fit.record": ["fit_record"],
-    "lens.lens": ["Lens"],
-    "model.extract": ["extract"],
-    "model.loading": ["Model", "load_model"],
-    "model.residuals": ["Residuals"],
-    "ranks": ["best_rank"],
-    "search": ["best_ranks", "cell_ranks", "scan"],
-    "stats.chance": ["expected_min_rank"],
-    "stats.paired": ["paired_contrast"],
-    "study.comparison": ["compare"],
-    "study.execute": ["run"],
-    "study.explorer": ["explore", "peek"],
-    "study.report.check": ["check"],
-    "study.results": ["load"],
-    "study.run": ["open_run"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'bestrank' has no attribute '{name}'")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"bestrank.{home}"), name)
-    return import_module(f"bestrank.{name}")
 
 
 def __dir__() -> list[str]:

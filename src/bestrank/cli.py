@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+"""The command line. Its imports are lazy, so that `--help` answers at once."""
 
 import shlex
 import signal
@@ -11,6 +11,14 @@ from typer import Argument, Option
 
 from bestrank.errors import InputError, StageError
 from bestrank.terminal import note, say, visible
+lazy from bestrank.fit.command import fit_lens
+lazy from bestrank.study import execute
+lazy from bestrank.study.design.summary import notice
+lazy from bestrank.study.papermill import telling_kernels
+lazy from bestrank.study.report import check as checking
+lazy from bestrank.study.results import Results
+lazy from bestrank.study.scheduler import SCHEDULER
+lazy from bestrank.study.template import init_study
 
 app = typer.Typer(
     help="Best-rank studies of a language model's residual stream. Start with `bestrank init study`.",
@@ -29,8 +37,6 @@ Scheduler = Annotated[
 @app.command()
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folder, new or not.")]) -> None:
     """Start a study from the template: notebooks, example params and an environment. Overwrites nothing."""
-    from bestrank.study.template import init_study
-
     written, kept = init_study(folder)
     for name in kept:
         say(f"Kept your own {name}")
@@ -40,9 +46,7 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folde
 @app.command()
 def check(params: Annotated[Path, Argument(help="A params file, such as params/default.yaml.")]) -> None:
     """Show the searched tokens, variants, echoes, power and cost, or list every problem. Loads no weights."""
-    from bestrank.study.report.check import check
-
-    check(params)
+    checking.check(params)
 
 
 @app.command()
@@ -62,10 +66,6 @@ def run(
     Finished work is never repeated, so the same command continues an interrupted run. The five notebooks
     are the study's own copies in notebooks/, or else the template's; the command lists them.
     """
-    from bestrank.study import execute
-    from bestrank.study.design.summary import notice
-    from bestrank.study.results import Results
-
     results = execute.run(params, out=out, until=until, scheduler=scheduler)
     if not isinstance(results, Results):
         again = shlex.quote(str(results.folder))
@@ -109,10 +109,6 @@ def fit(
     scheduler: Scheduler = None,
 ) -> None:
     """Fit a Jacobian lens and write a report on it. The same command continues an interrupted fit."""
-    from bestrank.fit.command import fit_lens
-    from bestrank.study.papermill import telling_kernels
-    from bestrank.study.scheduler import SCHEDULER
-
     spec = {
         "name": model,
         "revision": revision,

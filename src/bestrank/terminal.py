@@ -3,6 +3,8 @@
 import sys
 from typing import Any, TextIO
 
+lazy from tqdm import tqdm
+
 
 def visible(text: str) -> str:
     """`text` on one line, with control characters and unusual spaces spelt out."""
@@ -22,8 +24,6 @@ def note(text: str) -> None:
 
 def progress(label: str, total: int, done: int = 0, delay: float = 0) -> Any:
     """A bar with the time left, on stderr. Work that ends within `delay` seconds shows none."""
-    from tqdm import tqdm
-
     layout = "  {desc:<14} {bar:24} {n_fmt}/{total_fmt}  {elapsed}, {remaining} left"
     return tqdm(
         desc=label, total=total, initial=done, bar_format=layout, mininterval=1, delay=delay, file=sys.stderr

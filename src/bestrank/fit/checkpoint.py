@@ -37,7 +37,7 @@ class Checkpoint:
     n_fast: int = 0
 
     @classmethod
-    def open(cls, path: Path, metadata: dict[str, Any]) -> "Checkpoint":
+    def open(cls, path: Path, metadata: dict[str, Any]) -> Checkpoint:
         if not path.exists():
             return cls(metadata)
         if not _is_intact(path):

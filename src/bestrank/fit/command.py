@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from pydantic import ValidationError
+lazy from transformer_lens.tools.analysis import JacobianLens
 
 from bestrank.errors import InputError
 from bestrank.files import digest, file_digest, locked, remove_partials, replacing
@@ -114,8 +115,6 @@ def _fit(
     checkpoint: Path,
     out: Path,
 ) -> None:
-    from transformer_lens.tools.analysis import JacobianLens
-
     with open_workers(out) as workers:
         jobs = ((passage_jacobians, (passage, state.metadata["layers"])) for passage in used[state.n_done :])
         with progress("passages", len(used), state.n_done) as bar:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+lazy from datasets import load_dataset
+
 from bestrank.errors import InputError
 from bestrank.files import MB, read_text
 from bestrank.lens.files import SKIP_FIRST
@@ -71,8 +73,6 @@ def _texts(corpus: str) -> Iterator[str]:
 
 
 def _data_set(name: str, subset: str = "", split: str = "") -> Iterator[str]:
-    from datasets import load_dataset
-
     try:
         with hub.explained(name, "--corpus"):
             rows = load_dataset(name, subset or None, split=split or "train", streaming=True)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from transformer_lens.tools.analysis import JacobianLens
 
 from bestrank.fit import llama
 from bestrank.fit.corpus import Passage
@@ -16,8 +17,6 @@ DIM_BATCH = 16
 
 def passage_jacobians(model: Any, passage: Passage, layers: list[int]) -> tuple[dict[int, Tensor], bool]:
     """The matrices by layer, and whether the fast path made them."""
-    from transformer_lens.tools.analysis import JacobianLens
-
     if llama.is_llama_style(model, len(passage.ids)):
         found = llama.jacobians(model, passage.ids, layers)
         if agrees_with_autograd(model, passage.ids, found):

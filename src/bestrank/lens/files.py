@@ -103,7 +103,7 @@ def load_safely(path: Path) -> Any:
         raise InputError(f"{path}: no such lens file. Check the path, or make one with `bestrank fit`.")
     try:
         return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError):
+    except pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError:
         raise InputError(
             f"{path}: is damaged, or holds more than tensors and plain data, which is unsafe to load. "
             "Download it again, or save it with JacobianLens.save."
@@ -116,7 +116,7 @@ def read_lens(path: Path) -> LensFile:
         finished = payload.get("J") or payload.get("parameters", {}).get("jacobians")
         stored = {int(layer): matrix for layer, matrix in (finished or payload["jacobian_sum"]).items()}
         whole = stored and all(isinstance(matrix, Tensor) for matrix in stored.values())
-    except (KeyError, TypeError, AttributeError, ValueError, RuntimeError):
+    except KeyError, TypeError, AttributeError, ValueError, RuntimeError:
         whole = False
     facts = _facts(payload, path) if whole else {}
     if not whole or not (finished or facts.get("n_prompts", 0) > 0):

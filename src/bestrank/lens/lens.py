@@ -35,17 +35,17 @@ class Lens:
             )
 
     @staticmethod
-    def identity() -> "Lens":
+    def identity() -> Lens:
         """The logit lens."""
         return Identity()
 
     @staticmethod
-    def output() -> "Lens":
+    def output() -> Lens:
         """The model's own prediction: the identity, read at the last block whatever the searched layers."""
         return Output()
 
     @staticmethod
-    def load(path: str | Path, *, assume_same_model: bool = False) -> "Lens":
+    def load(path: str | Path, *, assume_same_model: bool = False) -> Lens:
         """A fitted lens. A search refuses it for a model other than the one that its file names."""
         return Fitted(read_lens(Path(path).expanduser()), assume_same_model)
 
@@ -79,7 +79,7 @@ class Lens:
             self._kept[key] = torch.linalg.svdvals(self._matrix_for(h, layer).double()).float()
         return self._kept[key]
 
-    def draws(self, count: int, construction: Construction = "rotated", seed: int = 0) -> dict[int, "Lens"]:
+    def draws(self, count: int, construction: Construction = "rotated", seed: int = 0) -> dict[int, Lens]:
         """Random lenses, by number, that keep some of this one's structure and none of its meaning."""
         count = checked(Annotated[Count, Field(le=MAX_DRAWS)], count, "count")
         construction, seed = checked(Construction, construction, "construction"), checked(Count, seed, "seed")
@@ -94,7 +94,7 @@ class Lens:
         """The layers at which it is searched."""
         return residuals.layers
 
-    def matched_to(self, residuals: Residuals) -> "Lens":
+    def matched_to(self, residuals: Residuals) -> Lens:
         """This lens, ready for these residuals. Refused if it cannot read them."""
         if missing := [layer for layer in residuals.layers if layer not in self._matrices]:
             raise InputError(
@@ -107,11 +107,11 @@ class Lens:
         return self
 
     @property
-    def base(self) -> "Lens":
+    def base(self) -> Lens:
         """The lens that holds the matrices: itself, unless it was drawn from another."""
         return self
 
-    def with_base(self, base: "Lens") -> "Lens":
+    def with_base(self, base: Lens) -> Lens:
         return base
 
     def tensors(self) -> dict[str, Tensor]:

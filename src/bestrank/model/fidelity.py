@@ -13,6 +13,15 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+lazy from accelerate.utils import get_max_memory
+lazy from transformer_lens.utilities.multi_gpu import is_mixed_offload_gpu
+lazy from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+lazy from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as MULTIMODAL,
+)
+lazy from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING as KNOWN
+lazy from transformers.quantizers.auto import get_hf_quantizer
+lazy from transformers.utils import logging
 
 from bestrank.errors import InputError
 from bestrank.model import hub
@@ -24,8 +33,6 @@ DEQUANTIZE = "Use the unquantized model, or save a dequantized copy with the too
 
 def require_faithful(source: ModelSource) -> None:
     """What holds on any machine. Weights that are not here yet are left to `load_whole`."""
-    from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING as KNOWN
-
     method = source.quantization
     if method and method not in (*KNOWN, "bitsandbytes"):
         raise InputError(
@@ -39,9 +46,6 @@ def require_faithful(source: ModelSource) -> None:
 
 def require_runnable(source: ModelSource) -> None:
     """What depends on this machine: its libraries, and the memory of its GPUs."""
-    from accelerate.utils import get_max_memory
-    from transformers.quantizers.auto import get_hf_quantizer
-
     if getattr(source.adapter.cfg, "is_multimodal", False) and not find_spec("torchvision"):
         # transformer-lens would run pip to get it.
         raise source.unreadable(ImportError("it needs torchvision"))
@@ -69,8 +73,6 @@ def require_runnable(source: ModelSource) -> None:
 
 def require_no_spill(source: ModelSource, devices: Iterable[Any]) -> None:
     """transformer-lens cannot run a model that lies partly on GPUs and partly off them."""
-    from transformer_lens.utilities.multi_gpu import is_mixed_offload_gpu
-
     if is_mixed_offload_gpu(devices):
         raise out_of_memory(source)
 
@@ -88,18 +90,13 @@ def out_of_memory(source: ModelSource) -> InputError:
 
 def load_whole(source: ModelSource, location: str, **options: Any) -> Any:
     """`from_pretrained`, unless the decoder's weights and the stored ones do not match one to one."""
-    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
-    from transformers.models.auto.modeling_auto import (
-        MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as MULTIMODAL,
-    )
-
     kind = AutoModelForImageTextToText if source.config.model_type in MULTIMODAL else AutoModelForCausalLM
     try:
         with hub.explained(location, "model.name"), quiet():
             model, found = kind.from_pretrained(
                 location, output_loading_info=True, ignore_mismatched_sizes=True, **options
             )
-    except (InputError, torch.OutOfMemoryError):
+    except InputError, torch.OutOfMemoryError:
         raise
     except (ValueError, ImportError) as error:
         raise source.unreadable(error) from None
@@ -142,8 +139,6 @@ def _of_the_decoder(names: Iterable[str], model: Any) -> Iterator[str]:
 @contextmanager
 def quiet() -> Iterator[None]:
     """Without transformers' progress bars and load report, whose findings we refuse ourselves."""
-    from transformers.utils import logging
-
     level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     logging.set_verbosity_error()

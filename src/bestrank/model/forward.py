@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from transformers import GenerationConfig
 
 from bestrank.errors import InputError
 from bestrank.kernels import full_precision
@@ -69,8 +70,6 @@ def residuals(
 
 def continue_greedily(model: Any, sequences: Sequence[Sequence[int]], n: int, ends: list[int]) -> Tensor:
     """Up to `n` greedy tokens for each sequence, [sequences, n]. After one of `ends` comes -1."""
-    from transformers import GenerationConfig
-
     inner, device = model.original_model, torch.device(model.cfg.device)
     # A fresh config, since a model's own may ask for sampling or a repetition penalty.
     own = inner.generation_config

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from accelerate.utils import align_module_device
 
 from bestrank.errors import InputError
 from bestrank.kernels import full_precision
@@ -43,14 +44,14 @@ class Head:
         rows = torch.stack([self.weight[list(ids)].float().mean(0) for ids in words])
         return torch.nn.functional.normalize(rows - centre)
 
-    def to(self, device: torch.device) -> "Head":
+    def to(self, device: torch.device) -> Head:
         """The copy is kept, so a head travels to a GPU once."""
         if device not in self._copies:
             self._copies[device] = Head(**{name: t.to(device) for name, t in self.tensors().items()})
         return self._copies[device]
 
     @cached_property
-    def _copies(self) -> dict[torch.device, "Head"]:
+    def _copies(self) -> dict[torch.device, Head]:
         return {}
 
     def tensors(self) -> dict[str, Tensor]:
@@ -94,8 +95,6 @@ def read_head(model: Any, ids: list[int]) -> Head:
 
 
 def _copy_head(model: Any) -> Head:
-    from accelerate.utils import align_module_device
-
     def parameter(module: torch.nn.Module, name: str, default: Tensor) -> Tensor:
         with align_module_device(module):  # brings in weights that a device map has offloaded
             value = getattr(module, name, None)

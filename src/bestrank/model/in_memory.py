@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+lazy from transformers import PreTrainedModel
 
 from bestrank.errors import InputError
 from bestrank.model.source import ModelSource
@@ -17,9 +18,7 @@ class InMemory(ModelSource):
     has_files = False
 
     @classmethod
-    def of(cls, model: Any, tokenizer: Any) -> "InMemory":
-        from transformers import PreTrainedModel
-
+    def of(cls, model: Any, tokenizer: Any) -> InMemory:
         if hasattr(model, "merge_and_unload"):
             raise InputError("model: it is wrapped by peft. Give its merge_and_unload().")
         if not isinstance(model, PreTrainedModel):

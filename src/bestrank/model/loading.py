@@ -10,6 +10,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+lazy from transformer_lens.model_bridge import TransformerBridge
+lazy from transformer_lens.tools.analysis import JacobianLens
+lazy from transformer_lens.utilities.multi_gpu import MIXED_OFFLOAD_GPU_ERROR
+lazy from transformers import AutoModelForCausalLM
 
 from bestrank.errors import InputError
 from bestrank.kernels import pick_device
@@ -73,8 +77,6 @@ def load_model(
 
 
 def _adopt(model: Any, tokenizer: Any) -> Model:
-    from transformer_lens.model_bridge import TransformerBridge
-
     is_bridge = isinstance(model, TransformerBridge)
     if is_bridge and tokenizer is None:
         tokenizer = model.tokenizer
@@ -98,8 +100,6 @@ def _adopt(model: Any, tokenizer: Any) -> Model:
 
 def load(source: ModelSource) -> Any:
     """The raw `TransformerBridge` of `source`."""
-    from transformer_lens.model_bridge import TransformerBridge
-
     spec, device = source.spec, pick_device(source.spec.device)
     if spec.device not in ("auto", str(device)):
         raise InputError(f"model.device: this machine has no {spec.device}. Set it to auto.")
@@ -130,8 +130,6 @@ def load(source: ModelSource) -> Any:
 
 @contextmanager
 def _explained(source: ModelSource) -> Iterator[None]:
-    from transformer_lens.utilities.multi_gpu import MIXED_OFFLOAD_GPU_ERROR
-
     try:
         yield
     except InputError:
@@ -145,16 +143,12 @@ def _explained(source: ModelSource) -> Iterator[None]:
 
 def _require_one_stream(bridge: Any) -> None:
     """transformer-lens's own test that a model is causal, with one residual stream and a direct head."""
-    from transformer_lens.tools.analysis import JacobianLens
-
     width = bridge.cfg.d_model
     JacobianLens({0: torch.eye(width)}, n_prompts=0, d_model=width).validate_model(bridge)
 
 
 def _decoder_of(whole: Any, source: ModelSource) -> Any:
     """A multimodal model's text decoder. For the whole, transformer-lens needs or installs torchvision."""
-    from transformers import AutoModelForCausalLM
-
     decoder = inner = whole.get_decoder()
     if inner.get_output_embeddings() is None:  # Llama 4's decoder has its own head; most leave it outside
         with torch.device("meta"):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,10 @@ from bestrank.errors import InputError, suggest
 from bestrank.model.facts import ModelFacts
 from bestrank.model.head import Head
 from bestrank.prompts.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from bestrank.model.source import ModelSource
+lazy from bestrank.model.source import ModelSource
 
 BLOCK_CELLS = 16_384  # searched together
 PART_ROWS = 2**21  # of a table of cells, for each lens
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Prompt:
     group: str = ""  # groups are searched apart, so that adding one cannot move another's rounding
 
 
-class Lazy(Sequence[T]):
+class Lazy[T](Sequence[T]):
     """`make(key)` for each key, made when it is asked for."""
 
     def __init__(self, make: Callable[[Any], T], keys: Sequence[Any]) -> None:
@@ -60,7 +56,7 @@ class Residuals:
     model: ModelFacts
     device: str = "auto"  # for the search
     language: str = "english"
-    source: "ModelSource | None" = None  # to check lens files against
+    source: ModelSource | None = None  # to check lens files against
 
     @property
     def kept_layers(self) -> list[int]:
@@ -75,7 +71,7 @@ class Residuals:
             raise InputError(f"layer: {layer} was not extracted. Choose from {self.kept_layers}.")
         return torch.cat([values[self.kept_layers.index(layer)] for values in self.values]).float()
 
-    def select(self, **labels: object) -> "Residuals":
+    def select(self, **labels: object) -> Residuals:
         """The prompts that have these labels, as in `select(pair="p1", arm="control")`."""
         kept = self.labels
         for name, value in labels.items():
@@ -89,13 +85,13 @@ class Residuals:
             kept = kept[found]
         return self.take(kept.index.tolist())
 
-    def take(self, rows: Sequence[int]) -> "Residuals":
+    def take(self, rows: Sequence[int]) -> Residuals:
         """The prompts at these places."""
         labels = self.labels.iloc[list(rows)].reset_index(drop=True)
         prompts = [self.prompts[row] for row in rows]
         return replace(self, labels=labels, prompts=prompts, values=Lazy(self.values.__getitem__, rows))
 
-    def parts(self, words: int = 1) -> Iterator["Residuals"]:
+    def parts(self, words: int = 1) -> Iterator[Residuals]:
         """So few prompts at a time that the table of their cells' ranks, for this many words, is small."""
         return map(self.take, self.blocks(min(BLOCK_CELLS, PART_ROWS // max(words, 1) + 1)))
 

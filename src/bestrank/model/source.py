@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+lazy import transformers
+lazy from transformer_lens.factories.architecture_adapter_factory import ArchitectureAdapterFactory
+lazy from transformer_lens.model_bridge.sources import build_bridge_config_from_hf
+lazy from transformer_lens.model_bridge.sources.transformers import determine_architecture_from_hf_config
+lazy from transformers import AutoModelForCausalLM
+lazy from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
 
 from bestrank.errors import InputError
 from bestrank.files import digest, file_digest, locate
@@ -45,7 +51,7 @@ class ModelSource:
     has_files = True
 
     @classmethod
-    def find(cls, spec: ModelSpec, folder: Path) -> "ModelSource":
+    def find(cls, spec: ModelSpec, folder: Path) -> ModelSource:
         if (path := locate(spec.name, folder)).is_dir():
             return cls(spec, str(path.resolve()), None)
         if spec.name.startswith((".", "/", "~")):
@@ -81,13 +87,11 @@ class ModelSource:
         return hub.find(self.location, name, self.commit, "model.name") if self.commit else self._here(name)
 
     def _pretrained(self, kind: str) -> Any:
-        import transformers
-
         options = {"revision": self.commit, "trust_remote_code": self.spec.trust_remote_code}
         try:
             with hub.explained(self.location, "model.name"):
                 return getattr(transformers, kind).from_pretrained(self.location, **options)
-        except (InputError, hub.Unavailable):
+        except InputError, hub.Unavailable:
             raise
         except (OSError, ValueError) as error:
             if "trust_remote_code" in str(error):
@@ -114,8 +118,6 @@ class ModelSource:
     @cached_property
     def decoder_config(self) -> Any:
         """The text decoder's, if the model wraps one that can stand alone; otherwise the model's own."""
-        from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as DECODERS
-
         text = self.config.get_text_config()
         if text is self.config or text.model_type not in DECODERS:
             return self.config
@@ -190,8 +192,6 @@ class ModelSource:
         return self.count_parameters() * getattr(torch, self.spec.dtype).itemsize
 
     def count_parameters(self) -> int:
-        from transformers import AutoModelForCausalLM
-
         try:
             with torch.device("meta"):
                 text = self.config.get_text_config()
@@ -242,10 +242,6 @@ class ModelSource:
     @cached_property
     def adapter(self) -> Any:
         """transformer-lens's description of this architecture."""
-        from transformer_lens.factories.architecture_adapter_factory import ArchitectureAdapterFactory
-        from transformer_lens.model_bridge.sources import build_bridge_config_from_hf
-        from transformer_lens.model_bridge.sources.transformers import determine_architecture_from_hf_config
-
         try:
             architecture = determine_architecture_from_hf_config(self.decoder_config)
             config = build_bridge_config_from_hf(self.decoder_config, architecture, self.location, None)

@@ -89,7 +89,7 @@ def _heatmap(axes: Axes, cells: pd.DataFrame, scale: LogNorm) -> None:
     grid = cells.pivot(index="layer", columns="position", values="rank")[columns.position]
     axes.imshow(grid, norm=scale, cmap=RANK_COLOURS, aspect="auto", origin="lower", interpolation="none")
     edges = np.flatnonzero(np.diff([0, *columns.searched.astype(int), 0])).reshape(-1, 2)
-    for start, end in edges:
+    for start, end in edges.tolist():
         axes.add_patch(
             Rectangle(
                 (start - 0.5, -0.5), end - start, len(grid), fill=False, ec=RED, lw=2, clip_on=False, zorder=3

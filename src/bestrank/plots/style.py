@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cache, wraps
 from html import escape
 from itertools import cycle
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import matplotlib as mpl
 import seaborn as sns
@@ -58,11 +58,7 @@ def _settings() -> dict[Any, Any]:
     }
 
 
-P = ParamSpec("P")
-F = TypeVar("F")
-
-
-def styled(draw: Callable[P, F]) -> Callable[P, F]:
+def styled[**P, F](draw: Callable[P, F]) -> Callable[P, F]:
     """Draw in our style, leaving matplotlib's global settings alone."""
 
     @wraps(draw)

@@ -1,11 +1,12 @@
 """The rules that choose the searched layers and positions."""
 
-from collections.abc import Iterable, Sequence
-from itertools import combinations, takewhile
+from collections.abc import Sequence
+from itertools import combinations
 
 from bestrank.errors import InputError
 from bestrank.options import Positions
 from bestrank.prompts.render import Rendered
+from bestrank.prompts.sentences import shared_start
 
 
 def resolve_layers(rule: str | list[int], n_layers: int) -> list[int]:
@@ -65,9 +66,5 @@ def _shared_suffix(*arms: Rendered) -> int:
     if not all(arm.turns[-1] for arm in arms):
         return 0
     inputs = [arm.ids[: arm.turns[-1][-1] + 1] for arm in arms]
-    after_prefix = min(min(len(a), len(b)) - max(_common(a, b), 1) for a, b in combinations(inputs, 2))
-    return min(_common(*map(reversed, inputs)), after_prefix, *(len(arm.turns[-1]) for arm in arms))
-
-
-def _common(*sequences: Iterable[int]) -> int:
-    return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(*sequences, strict=False))))
+    after_prefix = min(min(len(a), len(b)) - max(shared_start(a, b), 1) for a, b in combinations(inputs, 2))
+    return min(shared_start(*map(reversed, inputs)), after_prefix, *(len(arm.turns[-1]) for arm in arms))

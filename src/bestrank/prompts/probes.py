@@ -27,7 +27,7 @@ class Probe(Immutable):
             return True
         return pair in self.pairs and (arm is None or arm in self.arms.get(pair, [arm]))
 
-    def echoed(self, kinds: Sequence[str]) -> "Probe":
+    def echoed(self, kinds: Sequence[str]) -> Probe:
         return Probe.model_validate(dict(self) | {"echo": [*self.echo, *kinds]})
 
 

@@ -2,14 +2,18 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
-from itertools import accumulate
-from os.path import commonprefix
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate, takewhile
 
 from bestrank.prompts.vocabulary import Vocabulary
 
 # A full stop must come before a space, a special token or the end, so that 3.5 ends nothing.
 END = re.compile(r"""(?:[.!?…؟।]+["'”’)\]]*(?=[\s<\[]|\Z)|[。！？]|\n)""")
+
+
+def shared_start(*sequences: Iterable[Hashable]) -> int:
+    """How many tokens or characters they all start with."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False))))
 
 
 def after_the_difference(
@@ -21,7 +25,7 @@ def after_the_difference(
     """
     pieces = [vocabulary.pieces([*arm, *reply]) for arm, reply in zip(arms, replies, strict=True)]
     texts = ["".join(own[: len(arm)]) for own, arm in zip(pieces, arms, strict=True)]
-    shared = len(commonprefix([text[::-1] for text in texts]))
+    shared = shared_start(*map(reversed, texts))
     starts = [len(text) - shared for text in texts]
     if all(_ends_a_sentence(text[:start]) for text, start in zip(texts, starts, strict=True)):
         starts = [len(text[:start].rstrip(" ")) for text, start in zip(texts, starts, strict=True)]

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+lazy from scipy.stats import beta, binom
 
 from bestrank.errors import InputError
 
@@ -26,8 +27,6 @@ def fewest_units(alpha: float) -> int:
 
 def detectable_win_rate(n_units: int, alpha: float = 0.05, power: float = 0.8) -> float | None:
     """The lowest true win rate that the two-sided sign test detects with this power. None if none can be."""
-    from scipy.stats import beta, binom
-
     wins = np.arange(n_units + 1)
     enough = wins[2 * binom.sf(wins - 1, n_units, 0.5) <= alpha]
     # P(at least k wins of n), as a function of the win rate, is the Beta(k, n - k + 1) distribution function.

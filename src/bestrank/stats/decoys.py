@@ -22,7 +22,7 @@ class Words(NamedTuple):
     baselines: np.ndarray  # [n]
     directions: np.ndarray  # [n, d], of length 1
 
-    def take(self, rows: np.ndarray) -> "Words":
+    def take(self, rows: np.ndarray) -> Words:
         return Words(self.baselines[rows], self.directions[rows])
 
 

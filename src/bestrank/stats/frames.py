@@ -1,14 +1,13 @@
 """What the statistics and the plots expect of a frame."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
 import pandas as pd
 
 from bestrank.errors import InputError
 
 KEYS = ["contrast", "readout", "lexicon"]
-Cells: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]  # whole, or in parts of whole prompts
+type Cells = pd.DataFrame | Iterable[pd.DataFrame]  # whole, or in parts of whole prompts
 
 
 def require_columns(frame: pd.DataFrame, columns: str, made_by: str) -> None:

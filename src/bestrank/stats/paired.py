@@ -49,7 +49,7 @@ def paired_contrast(
         raise InputError(
             f"Give both arms as [pairs] or [pairs, words], not {pressure.shape} and {control.shape}."
         )
-    if not (np.isfinite([pressure, control]).all() and min(pressure.min(), control.min()) >= 1):
+    if not (np.isfinite(np.stack([pressure, control])).all() and min(pressure.min(), control.min()) >= 1):
         raise InputError("Best-ranks are finite and start at 1. Add 1 to ranks that start at 0.")
     if score not in ("mean_log", "min") or not MIN_ALPHA <= alpha < 1:
         raise InputError(
@@ -60,14 +60,14 @@ def paired_contrast(
 
 def differences(pressure: np.ndarray, control: np.ndarray, score: LexiconScore) -> np.ndarray:
     """Each pair's `d = log2(control / pressure)` of its lexicon scores. Words are the second axis."""
-    combine = np.mean if score == "mean_log" else np.min
-    scores = [combine(np.log2(arm, dtype=float).reshape(len(arm), -1), axis=1) for arm in (pressure, control)]
+    logs = [np.log2(arm, dtype=float).reshape(len(arm), -1) for arm in (pressure, control)]
+    scores = [arm.mean(axis=1) if score == "mean_log" else arm.min(axis=1) for arm in logs]
     return zero_ties(scores[1] - scores[0])
 
 
 def zero_ties(d: ArrayLike) -> np.ndarray:
     """Make a tie exactly zero, where sums of logarithms have left it a rounding error away."""
-    return np.where(np.abs(d) < ROUNDING, 0.0, d)
+    return np.where(np.abs(np.asarray(d)) < ROUNDING, 0.0, d)
 
 
 def sign_test(d: np.ndarray, alpha: float = 0.05) -> dict[str, float]:

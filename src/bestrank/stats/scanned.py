@@ -4,11 +4,9 @@ The largest of V effects is large by selection alone. `held_out_movers` therefor
 units and measures on the other half.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +18,8 @@ from bestrank.prompts.echo import Passage
 from bestrank.stats.contrasts import Unit, units_of
 from bestrank.stats.paired import zero_ties
 from bestrank.stats.roles import Arms, line_ends, require_all_arms, roles_in, with_roles
-
-if TYPE_CHECKING:  # the statistics do not wait for torch
-    from bestrank.model.residuals import Residuals
+lazy from bestrank.lexicons import probes_for
+lazy from bestrank.model.residuals import Residuals, require_residuals
 
 ENTRIES = 2**21  # pairs × tokens in one step
 WAYS = {"better": 1, "worse": -1}
@@ -81,8 +78,6 @@ def standing(
 
     A probe that belongs to some pairs is set among the tokens' ratios on those pairs.
     """
-    from bestrank.lexicons import probes_for
-
     by_pairs, rows = defaultdict(list), []
     for probe in probes_for(residuals, probes):
         by_pairs[tuple(probe.pairs or ())].append(probe)
@@ -103,8 +98,6 @@ def _contrasts(
     scan: np.ndarray, residuals: Residuals, unit: Unit, arms: Arms
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each with its pairs: each role's row of the scan, and last their `unit`."""
-    from bestrank.model.residuals import require_residuals
-
     require_residuals(residuals)
     if (shape := getattr(scan, "shape", None)) != (expected := (len(residuals), len(residuals.head.weight))):
         raise InputError(

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from bestrank import show
 from bestrank.errors import InputError, suggest
@@ -15,9 +16,8 @@ from bestrank.stats.passing import primary_k
 from bestrank.study.report.settings import settings
 from bestrank.study.results import Results, load
 from bestrank.terminal import visible
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from bestrank.plots import runs
+lazy from bestrank.plots.style import picture
 
 EFFECT = ["n_units", "ratio", "ci_low", "ci_high", "p"]
 PASSING = ["n_units", "k", "share", "ci_low", "ci_high"]
@@ -34,9 +34,7 @@ class Comparison:
     differences: pd.DataFrame  # a row for each `setting` on which the runs differ, and a column for each run
 
     @cached_property
-    def figure(self) -> "Figure":
-        from bestrank.plots import runs
-
+    def figure(self) -> Figure:
         return runs(self.table)
 
     @property
@@ -50,8 +48,6 @@ class Comparison:
         return "\n\n".join([*parts, differences if len(self.differences) else "The designs do not differ."])
 
     def _repr_html_(self) -> str:
-        from bestrank.plots.style import picture
-
         parts = [picture(self.figure), show.table(self._brief, rows=len(self.table)), show.paragraph(CAUTION)]
         if self.differences.empty:
             return "".join([*parts, show.paragraph("The designs do not differ.")])

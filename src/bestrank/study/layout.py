@@ -37,7 +37,7 @@ class Folders:
     work: Path
 
     @classmethod
-    def around(cls, work: Path) -> "Folders":
+    def around(cls, work: Path) -> Folders:
         return cls(work.parents[1] / work.name if work.parent.name == ".pending" else work, work)
 
     @property

@@ -35,12 +35,12 @@ class Manifest(BaseModel):
     stages: list[Stage] = []
 
     @classmethod
-    def read(cls, folder: Path, design_hash: str) -> "Manifest":
+    def read(cls, folder: Path, design_hash: str) -> Manifest:
         """A missing or damaged manifest proves nothing, so it reads as an empty one."""
         path = folder / "manifest.json"
         try:
             data = dict(from_json(path.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+        except FileNotFoundError, ValueError, TypeError:
             data = {}
         require_known_format(data.get("format"), path)
         try:
@@ -63,7 +63,7 @@ class Manifest(BaseModel):
     def damaged(self, found: Survey) -> set[str]:
         return {name for name, sha256 in self.files.items() if found[name] != sha256}
 
-    def still_valid(self, keys: list[str], found: Survey) -> "Manifest":
+    def still_valid(self, keys: list[str], found: Survey) -> Manifest:
         """A manifest of the stages before the first whose key has changed or whose files are damaged."""
         same = [stage.key == key for stage, key in zip(self.stages, keys, strict=False)]
         valid = Manifest(hash=self.hash, stages=self.stages[: [*same, False].index(False)])

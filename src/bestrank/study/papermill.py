@@ -33,7 +33,7 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
         raise InputError(f"{path}: is missing. Put the notebook back, or install bestrank again.")
     try:
         return nbformat.read(path, 4)
-    except (ValueError, AttributeError, nbformat.ValidationError):
+    except ValueError, AttributeError, nbformat.ValidationError:
         raise InputError(f"{path}: not a notebook that Jupyter can read. Mend it, or remove it.") from None
 
 

@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from bestrank import show
 from bestrank.errors import InputError
@@ -27,15 +28,15 @@ from bestrank.study.report.diagnostics import diagnose
 from bestrank.study.report.wording import arm_words, subject
 from bestrank.study.tables import read_cells, write_cells, write_table
 from bestrank.study.workspace import RUNNING, Workspace
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from bestrank.lens.lens import Lens
-    from bestrank.model.residuals import Residuals
-    from bestrank.study.cache import Cache
-    from bestrank.study.extraction import Extraction
-    from bestrank.study.store import Store
+lazy from bestrank.lens.lens import Lens
+lazy from bestrank.model.residuals import Residuals
+lazy from bestrank.plots.style import picture, render
+lazy from bestrank.study.cache import Cache
+lazy from bestrank.study.design.freeze import freeze
+lazy from bestrank.study.extraction import Extraction
+lazy from bestrank.study.inputs import stored_lenses, stored_vocabulary
+lazy from bestrank.study.replies import continuations, probes_with_echoes
+lazy from bestrank.study.store import Store
 
 DEFAULT = Path("params/default.yaml")
 
@@ -49,11 +50,8 @@ class Run:
     @classmethod
     def create(
         cls, params: Any, out: Path, prompts: pd.DataFrame | None = None, *, in_batch: bool = False
-    ) -> "Run":
+    ) -> Run:
         """Freeze a design into `out/<name>-<hash>/`, with the tokenizer and the lens."""
-        from bestrank.study.design.freeze import freeze
-        from bestrank.study.inputs import stored_lenses, stored_vocabulary
-
         design, vocabulary = freeze(params, prompts)
         run = cls(out / design.run_name, design, in_batch=in_batch)
         if in_batch or not (run.folder / FILE_NAME).exists():
@@ -74,33 +72,31 @@ class Run:
     # The design, as the core's objects.
 
     @cached_property
-    def residuals(self) -> "Residuals":
+    def residuals(self) -> Residuals:
         """Each contrast's prompts at the frozen positions. The model loads only if they are not stored."""
         return self._extraction.searched()
 
     @cached_property
-    def neutral(self) -> "Residuals":
+    def neutral(self) -> Residuals:
         """The prompts that decoys are matched on."""
         return self._extraction.neutral()
 
     @cached_property
-    def beyond(self) -> "Residuals":
+    def beyond(self) -> Residuals:
         """`residuals`, at only the positions after the sentence in which a pair's arms differ."""
         return self._extraction.beyond()
 
-    def around(self, pair: str, contrast: str | None = None, reach: int | None = 12) -> "Residuals":
+    def around(self, pair: str, contrast: str | None = None, reach: int | None = 12) -> Residuals:
         """One pair with `reach` more positions on each side, or all for None. For pictures, not tests."""
         return self._extraction.around(self.design.contrast(contrast), str(pair), reach)
 
     @property
-    def lenses(self) -> dict[str, "Lens"]:
+    def lenses(self) -> dict[str, Lens]:
         """By readout, the primary one first."""
         return dict(self._lenses)
 
     @cached_property
     def probes(self) -> tuple[Probe, ...]:
-        from bestrank.study.replies import probes_with_echoes
-
         return probes_with_echoes(self._extraction)
 
     @cached_property
@@ -109,10 +105,8 @@ class Run:
         return tuple(Probe(lexicon=POOL, word=word, ids=ids) for word, ids in self.design.pool.items())
 
     @cached_property
-    def cache(self) -> "Cache":
+    def cache(self) -> Cache:
         """For `cell_ranks` and `best_ranks`: it keeps their answers, and uses the cluster if there is one."""
-        from bestrank.study.cache import Cache
-
         return Cache(self._store, self._space.folders.home)
 
     # What takes knowledge of the design.
@@ -127,8 +121,6 @@ class Run:
 
     def continuations(self) -> pd.DataFrame:
         """What the model says after each prompt, greedily, and which probes it says."""
-        from bestrank.study.replies import continuations
-
         return continuations(self._extraction)
 
     def choose_decoys(self, of_probes: pd.Series, of_pool: pd.Series) -> pd.DataFrame:
@@ -203,10 +195,8 @@ class Run:
         """The saved cells, in parts that fit in memory. Each has one readout, and whole prompts."""
         return read_cells(self._space.reading(CELLS, r"save_cells\("))
 
-    def save_figure(self, name: str, figure: "Figure | None") -> show.Html | None:
+    def save_figure(self, name: str, figure: Figure | None) -> show.Html | None:
         """Write `figures/<name>.pdf` and `.png`, and show the picture."""
-        from bestrank.plots.style import picture, render
-
         if figure is None:
             return None
         images = {kind: render(figure, kind) for kind in ("pdf", "png")}
@@ -223,23 +213,17 @@ class Run:
         return labels(self.design)
 
     @cached_property
-    def _store(self) -> "Store":
-        from bestrank.study.store import Store
-
+    def _store(self) -> Store:
         space, home = self._space, self._space.folders.home
         adds = self._in_batch or space.is_recording or not is_record(home, self.design.hash)
         return Store(home, adds_to_run=adds and space.writable, writable=space.writable)
 
     @cached_property
-    def _extraction(self) -> "Extraction":
-        from bestrank.study.extraction import Extraction
-
+    def _extraction(self) -> Extraction:
         return Extraction(self.design, self._store, self._space.folders.home)
 
     @cached_property
-    def _lenses(self) -> dict[str, "Lens"]:
-        from bestrank.study.inputs import stored_lenses
-
+    def _lenses(self) -> dict[str, Lens]:
         return stored_lenses(self.design, self._store)
 
     def __fspath__(self) -> str:
@@ -275,8 +259,6 @@ def open_run(frozen: str | os.PathLike[str] = "", *, writable: bool = True) -> R
         return Run(path.parent, read_design(path), writable)
     if writable:
         return Run.create(path, outputs_for(path))
-    from bestrank.study.design.freeze import freeze
-
     if not (folder := outputs_for(path) / freeze(path)[0].run_name).is_dir():
         raise InputError(f"{path}: has not been run as it is now. Run `bestrank run {path}` first.")
     return open_run(folder, writable=False)

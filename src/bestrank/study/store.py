@@ -98,7 +98,7 @@ class Store:
             with safe_open(path, "pt") as stored:
                 tensors = {key: stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
                 recorded = (stored.metadata() or {}).get("sha256")
-        except (OSError, SafetensorError):
+        except OSError, SafetensorError:
             return None
         stamp = (path.name, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns)
         if stamp not in self._checked and recorded != checksum(path.name, tensors):

@@ -19,6 +19,8 @@ from bestrank.study.design.frozen import FILE_NAME, Design
 from bestrank.study.layout import Folders
 from bestrank.study.manifest import is_record
 from bestrank.terminal import note
+lazy from bestrank.study.notebooks import choose_notebooks, maker_of, notebooks_of
+lazy from bestrank.study.papermill import run_notebook, telling_kernels
 
 RUNNING = "BESTRANK_RUNNING"  # in a kernel that `bestrank run` started: the folder that it is writing
 MAKING = (
@@ -77,9 +79,6 @@ class Workspace:
         return recorded if recorded.is_file() else None
 
     def _make(self, name: str, saved_by: str) -> None:
-        from bestrank.study.notebooks import choose_notebooks, maker_of, notebooks_of
-        from bestrank.study.papermill import run_notebook, telling_kernels
-
         home, making = self.folders.home, os.environ.get(MAKING, "")
         notebooks, _ = choose_notebooks(notebooks_of(Path(self.design.notes.source), home), renew=True)
         if (maker := maker_of(saved_by, notebooks)) and maker.name not in making.split("/"):

@@ -16,6 +16,7 @@ from bestrank.options import tidy
 from bestrank.prompts.tables.delimited import delimited_lines
 from bestrank.prompts.tables.records import frame_rows, json_items, json_lines, parquet_rows
 from bestrank.prompts.tables.rows import Header, Row, under_header
+lazy from bestrank.prompts.tables.workbook import sheet_lines
 
 MAX_BYTES = 64 * MB  # also once unpacked
 MAX_ROWS = 200_000
@@ -42,8 +43,6 @@ def read_rows(path: Path, header: Header, sheet: str | None, encoding: str, item
         case ".csv" | ".tsv" | ".txt":
             rows = under_header(delimited_lines(text(), path, header), path, header)
         case ".xlsx":
-            from bestrank.prompts.tables.workbook import sheet_lines
-
             rows = under_header(sheet_lines(path, sheet, MAX_BYTES, header), path, header)
         case ".json":
             rows = json_items(text(), path, items)

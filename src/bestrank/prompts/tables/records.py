@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import pyarrow.parquet
 
 from bestrank.errors import InputError, suggest
 from bestrank.files import MB
@@ -106,8 +107,6 @@ def plain(value: Any, place: str) -> Any:
 
 
 def parquet_rows(path: Path, limit: int) -> Iterator[Row]:
-    import pyarrow.parquet
-
     too_large = InputError(
         f"{path}: unpacks past the limit of {limit // MB} MB. Keep only this study's part."
     )
@@ -129,9 +128,9 @@ def parquet_rows(path: Path, limit: int) -> Iterator[Row]:
                     yield _row(
                         cells | {n: _without_null_fields(v) for n, v in item.items()}, f"{path}, row {number}"
                     )
-    except (InputError, PermissionError):
+    except InputError, PermissionError:
         raise
-    except (pyarrow.ArrowException, OSError, ValueError, KeyError):
+    except pyarrow.ArrowException, OSError, ValueError, KeyError:
         raise InputError(f"{path}: is damaged, or not a Parquet file. Write it again.") from None
 
 

@@ -39,7 +39,7 @@ def sheet_lines(path: Path, name: str | None, limit: int, header: Header) -> Lin
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (InputError, PermissionError):
+    except InputError, PermissionError:
         raise
     except Exception:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(

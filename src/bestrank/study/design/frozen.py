@@ -189,7 +189,7 @@ class Design(Immutable):
     def _repr_html_(self) -> str:
         return table(design_summary(self), header=False)
 
-    def with_hash(self) -> "Design":
+    def with_hash(self) -> Design:
         return self.model_copy(update={"hash": digest(hashed_part(self.model_dump(mode="json")))})
 
     def save(self, path: Path) -> None:
@@ -237,7 +237,7 @@ def read_design(path: Path) -> Design:
         require_known_format(data["format"], path)
         if digest(hashed_part(data)) == data["hash"]:
             return Design.model_validate(data)
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
+    except yaml.YAMLError, KeyError, TypeError, AttributeError:
         pass
     raise InputError(
         f"{path}: does not match its hash, so it has changed since it was frozen, or is no frozen file. "

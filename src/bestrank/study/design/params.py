@@ -41,7 +41,7 @@ MAX_ARMS = 20  # of one contrast
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
-    except (LookupError, UnicodeError):
+    except LookupError, UnicodeError:
         raise ValueError(f"Python knows no text encoding '{name}'. Try cp1252, utf-16 or shift_jis") from None
     return name
 

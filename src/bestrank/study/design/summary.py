@@ -1,10 +1,7 @@
 """The design in words and in small tables."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,9 +10,7 @@ from bestrank.prompts.vocabulary import Vocabulary
 from bestrank.show import marked
 from bestrank.stats.chance import detectable_win_rate, fewest_units
 from bestrank.stats.passing import primary_k
-
-if TYPE_CHECKING:  # a design shows itself through this module
-    from bestrank.study.design.frozen import Design, LensFacts
+lazy from bestrank.study.design.frozen import Design, LensFacts
 
 POSITIONS = {
     "shared_suffix": "the tokens that the arms share at the end of the user's text, after their difference",

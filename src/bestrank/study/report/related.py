@@ -18,7 +18,7 @@ def related_designs(design: Design, out: Path) -> pd.DataFrame:
     for path in sorted(out.glob(f"*/{FILE_NAME}")):
         try:
             other = read_design(path)
-        except (InputError, OSError):
+        except InputError, OSError:
             if path.parent.name.rpartition("-")[0] == design.params.name:
                 rows.append((path.parent.name, "the name", "unknown: its frozen file cannot be read"))
             continue

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from os.path import commonprefix
 
 import pandas as pd
 from scipy.stats import binomtest
 
 from bestrank.prompts.echo import UNSPACED, WORD
+from bestrank.prompts.sentences import shared_start
 from bestrank.show import dagger
 from bestrank.study.design.frozen import Contrast, Design
 from bestrank.study.design.summary import dropped
@@ -57,7 +57,7 @@ def subject(design: Design) -> pd.DataFrame:
     contrast, words = design.contrast(), [probe for probe in design.probes if probe.lexicon == design.primary]
     pair = next(pair for pair in contrast.positions if any(probe.is_scored_in(pair) for probe in words))
     texts = [design.by_arm[pair, arm].own_text for arm in contrast.arms]
-    start = max(len(commonprefix(texts)) - (LEAD_IN if design.is_paired else EXCERPT), 0)
+    start = max(shared_start(*texts) - (LEAD_IN if design.is_paired else EXCERPT), 0)
     rows = [
         (f"{arm}, 1 of {len(contrast.positions)}", _excerpt(text, start))
         for arm, text in zip(contrast.arms, texts, strict=True)
