@@ -49,7 +49,7 @@ def rank_grid(states: Tensor, weight: Tensor, probes: Probes, bias: Tensor | Non
     variant ids. The cost is one product `states @ weight.T`, in float32 on the inputs' device.
     """
     with full_precision(states.device):
-        vocabulary = _Vocabulary(states, weight, probes, bias)
+        vocabulary = _Vocabulary(states, weight, probes, bias, len(probes))
         ranks = torch.empty(len(states), len(probes), dtype=torch.long, device=states.device)
         for start in range(0, len(states), vocabulary.block):
             cells = slice(start, start + vocabulary.block)
@@ -72,15 +72,19 @@ def search_best(
     [groups, words] leaves out are not searched for, and come back as 0.
     """
     with full_precision(states.device):
-        vocabulary = _Vocabulary(states, weight, probes, bias)
         groups = torch.as_tensor(groups, device=states.device)
         best = torch.full((_count_groups(groups, len(states)), len(probes)), NO_RANK, device=states.device)
         if wanted is not None:
             best.masked_fill_(~wanted.to(states.device, torch.bool), 0)
+        # Each group counts against its own words alone, so many words cost little if no group has many.
+        most = max([1, *best.count_nonzero(1).tolist()])
+        own = best.argsort(dim=1, descending=True, stable=True)[:, :most]
+        vocabulary, found = _Vocabulary(states, weight, probes, bias, most), best.gather(1, own)
         for start in range(0, len(states), vocabulary.block):
             cells = slice(start, start + vocabulary.block)
-            _Block(states[cells], vocabulary).improve(best, groups[cells].long())
-        return best
+            of_cells = groups[cells].long()
+            _Block(states[cells], vocabulary, own[of_cells]).improve(found, of_cells)
+        return best.scatter_(1, own, found)
 
 
 def scan_best(states: Tensor, weight: Tensor, groups: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -134,14 +138,16 @@ class _Unembedding:
 
 
 class _Vocabulary(_Unembedding):
-    """The unembedding, for counting against some words.
+    """The unembedding, for counting against some probes, `words` of them in each cell.
 
     The `first` tile holds every probe id and an even sample of the rest. Thresholds are read from that
     tile's own scores, so rounding can never make a word's variant count against it.
     """
 
-    def __init__(self, states: Tensor, weight: Tensor, probes: Probes, bias: Tensor | None) -> None:
-        super().__init__(states, weight, bias, len(probes))
+    def __init__(
+        self, states: Tensor, weight: Tensor, probes: Probes, bias: Tensor | None, words: int
+    ) -> None:
+        super().__init__(states, weight, bias, words)
         if not len(probes) or not all(len(ids) and 0 <= min(ids) <= max(ids) < len(weight) for ids in probes):
             raise InputError(f"Give at least one probe, each with token ids from 0 to {len(weight) - 1}.")
         longest = max(map(len, probes))
@@ -161,18 +167,22 @@ class _Vocabulary(_Unembedding):
 
 
 class _Block:
-    """A bounded number of cells, each with a threshold and a rank so far for every word."""
+    """A bounded number of cells, each with a threshold and a rank so far for every word, or for its `own`."""
 
-    def __init__(self, states: Tensor, vocabulary: _Vocabulary) -> None:
-        self.states, self.vocabulary = states, vocabulary
+    def __init__(self, states: Tensor, vocabulary: _Vocabulary, own: Tensor | None = None) -> None:
+        self.states, self.vocabulary, self.own = states, vocabulary, own
         self.cells = torch.arange(len(states), device=states.device)
-        parts = [self._start(part) for part in states.split(vocabulary.rows)]
+        parts = [
+            self._start(slice(row, row + vocabulary.rows)) for row in range(0, len(states), vocabulary.rows)
+        ]
         self.thresholds, self.ranks, self.promise = (torch.cat(part) for part in zip(*parts, strict=True))
 
-    def _start(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        scores = product(states.float(), *self.vocabulary.first)
+    def _start(self, cells: slice) -> tuple[Tensor, Tensor, Tensor]:
+        scores = product(self.states[cells].float(), *self.vocabulary.first)
         _require_finite(scores, "states")
         thresholds = scores[:, self.vocabulary.variants].amax(2)
+        if self.own is not None:
+            thresholds = thresholds.gather(1, self.own[cells])
         spread, mean = torch.std_mean(scores[:, self.vocabulary.sample], dim=1, keepdim=True, correction=0)
         promise = ((thresholds - mean) / spread).nan_to_num()
         return thresholds, 1 + count_above(scores, thresholds), promise
