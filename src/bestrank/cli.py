@@ -44,9 +44,14 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The study's folde
 
 
 @app.command()
-def check(params: Annotated[Path, Argument(help="A params file, such as params/default.yaml.")]) -> None:
-    """Show the searched tokens, variants, echoes, power and cost, or list every problem. Loads no weights."""
-    checking.check(params)
+def check(
+    params: Annotated[Path, Argument(help="A params file, such as params/default.yaml.")],
+    everything: Annotated[
+        bool, Option("--all", help="Show each prompt, probe and problem, in place of a few examples.")
+    ] = False,
+) -> None:
+    """Summarise the design, its flags and its cost, or list every problem. Loads no weights."""
+    checking.check(params, everything=everything)
 
 
 @app.command()

@@ -1,25 +1,43 @@
 """The errors that reach a user as a message, without a traceback."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import islice
 
 from bestrank.terminal import visible
 
-SHOWN = 40  # problems listed in one message; a wall of thousands helps nobody
+SHOWN = 20  # problems listed in full; a wall of thousands helps nobody
+ALIKE = 3  # beyond that, of each kind
+PARTICULARS = re.compile(r"'[^']*'|‘[^’]*’|\([^()]*\)|\d+")  # what two problems of one kind differ in
 
 
 class InputError(ValueError):
     """A mistake that the user can mend. Each problem is one line, with its place and its remedy."""
+
+    is_abridged = True
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
         self.problems = list(dict.fromkeys(problems))
 
     def __str__(self) -> str:
-        hidden = len(self.problems) - SHOWN
-        lines = [visible(problem) for problem in self.problems[:SHOWN]]
-        return "\n".join([*lines, f"... and {hidden} more."] if hidden > 0 else lines)
+        is_long = self.is_abridged and len(self.problems) > SHOWN
+        return "\n".join(map(visible, _abridged(self.problems) if is_long else self.problems))
+
+
+def _abridged(problems: list[str]) -> Iterator[str]:
+    """A few of each kind, so that a common problem does not hide a rare one."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[PARTICULARS.sub("", problem)].append(problem)
+    for alike in islice(kinds.values(), SHOWN):
+        yield from alike[:ALIKE]
+        if len(alike) > ALIKE:
+            yield f"... and {len(alike) - ALIKE:,} more like that."
+    yield f"That is {len(problems):,} problems in all. `bestrank check --all` lists each of a params file's."
 
 
 class StageError(Exception):

@@ -83,10 +83,14 @@ def with_echoes(
         word = probe.meant or probe.word
         if allowed.isdisjoint(map(label_key, (word, probe.lexicon))):
             problems += [
-                f"probes.{probe.lexicon}: '{word}' is an echo of pair '{prompts[index].pair}', arm "
-                f"'{prompts[index].arm}'. Reword that prompt, drop the probe, or list it under echo_allowed."
+                f"probes.{probe.lexicon}: '{word}' is an echo of {_named(prompts[index], params)}. "
+                "Reword that prompt, drop the probe, or list it under echo_allowed."
                 for index, kind in found.items()
                 if kind == "prompt"
             ]
         marked.append(probe.echoed(sorted(set(found.values()))))
     return marked
+
+
+def _named(prompt: Prompt, params: Params) -> str:
+    return f"pair '{prompt.pair}', arm '{prompt.arm}'" if params.contrasts else f"prompt '{prompt.pair}'"

@@ -53,8 +53,8 @@ def design_summary(design: Design) -> pd.DataFrame:
             if design.is_paired
         },
         **{
-            f"Lexicon {name}": ", ".join(words.head(40))
-            + (", …" if len(words) > 40 else "")
+            f"Lexicon {name}": ", ".join(words.head(24))
+            + (", …" if len(words) > 24 else "")
             + _primary_in(design, name)
             for name, words in lexicons
         },

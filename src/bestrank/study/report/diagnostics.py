@@ -73,7 +73,8 @@ def of_the_prompts(design: Design, contrast: Contrast) -> Iterator[Finding]:
             "always rank better than others, so that alone gives a paired effect: read it against the decoys."
         )
         yield "Each arm has its own words", True, finding
-    if wordless := design.notes.wordless.get(contrast.name):
+    is_chosen = design.params.grid.positions.rule in ("at", "before")  # often a space, on purpose
+    if (wordless := design.notes.wordless.get(contrast.name)) and not is_chosen:
         finding = (
             f"In {len(wordless)} of {len(prompts)} {design.items}, such as ‘{wordless[0]}’, only punctuation "
             "or white space is searched. To read more than that, widen grid.positions"
