@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import bestrank as br
-from bestrank import InputError
+from bestrank import InputError, search
 from bestrank.stats.words import format_share
 
 TEXTS = [f"{text} It is the " for event in tiny.EVENTS for text in event]
@@ -144,6 +144,14 @@ def test_a_published_evaluation_runs_from_its_params_alone(study, executed):
         )
     assert passes.draws.count() == 1 and results.contrasts.empty and results.movers.empty
 
+    run = br.open_run(results)
+    whole_pool = br.best_ranks(run.residuals, run.lenses["jacobian"], run.pool)
+    expected = results.decoy_best_rank.merge(results.decoy_words[["decoy", "probe", "word"]]).merge(
+        whole_pool, left_on=["pair", "word"], right_on=["pair", "probe"]
+    )
+    assert len(expected) == len(results.decoy_best_rank)
+    assert expected.best_rank_x.tolist() == pytest.approx(expected.best_rank_y.tolist(), abs=1)
+
     page = results.report.read_text()
     assert "top 200" in results.verdict.question[0] and "×" not in "".join(results.verdict.answer)
     assert "reach the top?" in page and "sign test" not in page and "xylophonist" in set(results.dropped.name)
@@ -159,6 +167,20 @@ def test_single_prompts_need_no_ids_and_search_all_of_their_text(study, name, co
     (study.dir / name).write_text(content.format(text))
     run = study.run(contrasts={}, prompts={"file": name})
     assert run.residuals.searched()[["pair", "arm", "searched"]].values.tolist() == [["1", "prompt", text]]
+
+
+def test_what_is_stored_grows_with_each_prompts_own_words_alone(study):
+    frame = pd.DataFrame({"prompt": TEXTS[:5], "own": WORDS[:5]})
+    residuals, sizes = br.extract(br.load_model(study.model), frame, layers=[2, 3], positions={"last": 1}), []
+
+    def cache(*work):
+        for answer in search.compute(*work):
+            sizes.extend(values.numel() for values in answer.values())
+            yield answer
+
+    br.best_ranks(residuals, br.Lens.identity(), {"a": {"column": "own"}}, cache=cache)
+    br.cell_ranks(residuals, br.Lens.identity(), {"a": {"column": "own"}}, cache=cache)
+    assert sizes == [5, 10, 10]
 
 
 def test_only_empty_contrasts_mean_single_prompts(study):

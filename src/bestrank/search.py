@@ -80,20 +80,21 @@ def scan(residuals: Residuals, lens: Lens, *, cache: Cache | None = None) -> np.
 
 
 def grid(reading: Reading, block: Block, head: Head) -> Tensors:
-    """Each word's rank, and the number of its top variant, [layers, positions, words]."""
+    """Each word's rank, and the number of its top variant: [layers, each position's scored words in turn]."""
     states, head = _states(reading, block, head)
     ranks = rank_grid(states, head.weight, block.words, head.bias)
     found = {"ranks": ranks.int(), "variants": _top_variants(states, head, block.words)}
-    return {name: values.unflatten(0, (len(reading[1]), -1)).cpu() for name, values in found.items()}
+    scored = block.scored.repeat_interleave(torch.tensor(block.sizes), dim=0)
+    return {name: values.cpu().unflatten(0, (-1, len(scored)))[:, scored] for name, values in found.items()}
 
 
 def minima(reading: Reading, block: Block, head: Head) -> Tensors:
-    """Each prompt's best-ranks, [prompts, words]."""
+    """Each prompt's best-ranks of the words that it scores, end to end."""
     states, head = _states(reading, block, head)
     best = search_best(
         states, head.weight, block.words, _groups(reading, block), head.bias, wanted=block.scored
     )
-    return {"best": best.int().cpu()}
+    return {"best": best.int().cpu()[block.scored]}
 
 
 def everything(reading: Reading, block: Block, head: Head) -> Tensors:

@@ -1,5 +1,6 @@
 """A search's bookkeeping: checking its arguments, cutting the work into blocks, and labelling the answers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -67,10 +68,16 @@ class Plan:
 
     def _share(self, rows: list[int]) -> Share:
         scored = np.ones((len(rows), len(self.probes)), dtype=bool)
-        prompts = [self.residuals.prompts[row] for row in rows]
+        by_pair: dict[Any, list[Any]] = defaultdict(list)
+        for place, prompt in enumerate(self.residuals.prompts[row] for row in rows):
+            by_pair[prompt.pair].append((place, prompt.arm))
+        paired = _small([place for pair, own in by_pair.items() if pair is not None for place, _ in own])
         for column, probe in enumerate(self.probes):
             if probe.pairs is not None:
-                scored[:, column] = [probe.is_scored_in(prompt.pair, prompt.arm) for prompt in prompts]
+                scored[paired, column] = False
+                for pair in by_pair.keys() & probe.pairs:
+                    for place, arm in by_pair[pair]:
+                        scored[place, column] = probe.has_arm(pair, arm)
         return Share(_small(rows), _small(np.flatnonzero(scored.any(0))), scored[:, scored.any(0)])
 
     def _block(self, share: Share) -> Block:
@@ -84,7 +91,7 @@ class Plan:
             yield {
                 "prompt": share.prompts[row],
                 "probe": share.probes[word],
-                "best_rank": answer["best"].long().numpy()[row, word],
+                "best_rank": answer["best"].long().numpy(),
                 "n_cells": len(self.readings[lens][1]) * positions[row],
             }
 
@@ -100,7 +107,7 @@ class Plan:
                 prompt = self.residuals.prompts[row]
                 shape = (scored.sum(), len(self.readings[lens][1]), len(prompt.positions))
                 word, layer, place = np.indices(shape, dtype=np.int32).reshape(3, -1)
-                cell = (layer, start + place, np.flatnonzero(scored)[word])
+                cell = (layer, start + place * shape[0] + word)
                 probe, position = share.probes[scored][word], _small(prompt.positions)[place]
                 yield {
                     "prompt": np.full_like(probe, row),
@@ -112,7 +119,7 @@ class Plan:
                     "at_token": _small(prompt.ids)[position],
                     "token_id": variants[first_variant[probe] + answer["variants"].numpy()[cell]],
                 }
-                start += len(prompt.positions)
+                start += len(prompt.positions) * shape[0]
 
         table = self._table(
             answers, columns, ["layer", "position", "rank", "from_end", "at_token", "token_id"]

@@ -14,6 +14,7 @@ from bestrank.errors import InputError, suggest
 from bestrank.model.facts import ModelFacts
 from bestrank.model.head import Head
 from bestrank.prompts.vocabulary import Vocabulary
+from bestrank.terminal import visible
 lazy from bestrank.model.source import ModelSource
 
 BLOCK_CELLS = 16_384  # searched together
@@ -122,6 +123,7 @@ class Residuals:
     def searched(self) -> pd.DataFrame:
         """Each prompt's labels, with the number and the text of its searched tokens."""
         texts = [self.vocabulary.text([p.ids[position] for position in p.positions]) for p in self.prompts]
+        texts = [text if text.strip() else visible(text).replace(" ", "␣") for text in texts]
         return self.labels.assign(n_positions=[len(p.positions) for p in self.prompts], searched=texts)
 
     def __repr__(self) -> str:

@@ -25,7 +25,11 @@ class Probe(Immutable):
         """In this arm of the pair, or in any. A prompt that belongs to no pair scores every probe."""
         if self.pairs is None or pair is None:
             return True
-        return pair in self.pairs and (arm is None or arm in self.arms.get(pair, [arm]))
+        return pair in self.pairs and self.has_arm(pair, arm)
+
+    def has_arm(self, pair: str, arm: str | None) -> bool:
+        """Given that `pair` is one of its own."""
+        return arm is None or arm in self.arms.get(pair, [arm])
 
     def echoed(self, kinds: Sequence[str]) -> Probe:
         return Probe.model_validate(dict(self) | {"echo": [*self.echo, *kinds]})

@@ -24,13 +24,16 @@ def decoy_ranks(words: pd.DataFrame, pool: pd.DataFrame, like: pd.DataFrame) -> 
     ranks = np.empty((0, len(labels)), dtype=int)
     if len(words) and len(like):
         prompt, probe = present(labels, "contrast pair arm"), present(words, "contrast lexicon probe")
-        wide = pool.pivot(index=prompt, columns="probe", values="best_rank")
-        stand_ins = words.assign(column=wide.columns.get_indexer(words.word))
-        if (stand_ins.column < 0).any():
-            raise InputError("pool: it lacks the ranks of some decoy words. Search them all.")
+        row, prompts = pd.MultiIndex.from_frame(pool[prompt]).factorize()
+        column, searched = pd.factorize(pool.probe.astype("str"))
+        stand_ins = words.assign(column=searched.get_indexer(words.word))
         columns = stand_ins.pivot(index=probe, columns="decoy", values="column")
-        chosen = columns.loc[pd.MultiIndex.from_frame(labels[probe])].to_numpy()
-        ranks = wide.to_numpy()[wide.index.get_indexer(pd.MultiIndex.from_frame(labels[prompt])), chosen.T]
+        chosen = columns.loc[pd.MultiIndex.from_frame(labels[probe])].to_numpy().T
+        wanted = prompts.get_indexer(pd.MultiIndex.from_frame(labels[prompt])) * len(searched) + chosen
+        places = pd.Index(row * len(searched) + column).get_indexer(wanted.ravel())
+        if (chosen < 0).any() or (places < 0).any():
+            raise InputError("pool: it lacks the ranks of some decoy words. Search them all.")
+        ranks = pool.best_rank.to_numpy()[places].reshape(chosen.shape)
     decoy, row = np.indices(ranks.shape).reshape(2, -1)
     table = labels.iloc[row].reset_index(drop=True).assign(best_rank=ranks.ravel())
     table.insert(0, "decoy", decoy)

@@ -1,11 +1,13 @@
 """A design's decoy lexicons: for each contrast, from the words of the pool that its prompts do not hold."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bestrank.prompts.probes import Probe
 from bestrank.stats.decoys import Words, choose_decoys, likeness
 from bestrank.study.design.frozen import Design
 
@@ -51,3 +53,20 @@ def decoy_lexicons(
             )
             parts.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
     return pd.concat(parts, ignore_index=True)
+
+
+def stand_ins(design: Design, words: pd.DataFrame) -> tuple[Probe, ...]:
+    owners = {(probe.lexicon, probe.word): probe.pairs for probe in design.probes}
+    replaced = defaultdict(list)
+    for lexicon, probe, word in words[["lexicon", "probe", "word"]].drop_duplicates().to_numpy():
+        replaced[word].append(owners.get((lexicon, probe)))
+
+    def pairs(word: str) -> list[str] | None:
+        own = [some for some in replaced[word] if some is not None]
+        return sorted(set().union(*own)) if len(own) == len(replaced[word]) else None
+
+    return tuple(
+        Probe(lexicon=POOL, word=word, ids=ids, pairs=pairs(word))
+        for word, ids in design.pool.items()
+        if word in replaced
+    )

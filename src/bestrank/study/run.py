@@ -17,7 +17,7 @@ from bestrank import show
 from bestrank.errors import InputError
 from bestrank.files import locked, replacing
 from bestrank.prompts.probes import Probe
-from bestrank.study.decoys import POOL, decoy_lexicons
+from bestrank.study.decoys import POOL, decoy_lexicons, stand_ins
 from bestrank.study.design import summary
 from bestrank.study.design.frozen import FILE_NAME, Design, is_frozen, read_design
 from bestrank.study.design.methods import methods
@@ -129,6 +129,10 @@ class Run:
         Each decoy lexicon's words are also as alike as its probes are.
         """
         return decoy_lexicons(self.design, of_probes, of_pool, self._extraction.head.directions)
+
+    def stand_ins(self, words: pd.DataFrame) -> tuple[Probe, ...]:
+        """The words that `choose_decoys` chose, each to be scored in the pairs where it replaces a probe."""
+        return stand_ins(self.design, words)
 
     def primary(
         self, table: pd.DataFrame, contrast: str | None = None, every: str | None = None

@@ -12,7 +12,7 @@ from bestrank.study.design.kept import kept_positions, position_bytes
 from bestrank.study.design.summary import cells_per_prompt
 
 RANK_BYTES = 10  # of one word in one cell: stored, and in the table of cells
-LIBRARIES = 1.0e9  # bytes that Python, torch and transformers take before any weight is loaded
+LIBRARIES = 2.0e9  # bytes that the command and its kernel take, with their imports, before any weight
 
 # Counting costs as much as this many more dimensions in the product would: for each word, or by sorting.
 WORD_WIDTH, SORT_WIDTH = 34, 1700
