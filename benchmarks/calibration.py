@@ -1,12 +1,13 @@
 """How often the verdict raises a false alarm, and how often it finds an effect that was planted.
 
-    python benchmarks/calibration.py [visits] [events] [power]
+    python benchmarks/calibration.py [coherence] [visits] [events] [power]
 
 Everything is seeded, and uses real residuals under the default design. `power` writes docs/images/power.png.
 """
 
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from bestrank.options import VARIANTS
 from bestrank.plots.style import BLUE, GREEN, INK, canvas, render, styled
 from bestrank.prompts.echo import stems
 from bestrank.stats.controls import place_among
-from bestrank.stats.decoys import Words, choose_decoys
+from bestrank.stats.decoys import Words, choose_decoys, main_axis
 from bestrank.study.design.pool import unfit_decoys
 from bestrank.study.run import Run
 
@@ -78,8 +79,11 @@ class Universe:
         )[1]
         self.pool = np.flatnonzero(np.isin(self.words, list(run.design.pool)))
         self.lens = next(iter(run.lenses.values()))
-        baselines = np.median(np.log2(self.ranks(run.neutral, self.lens)), axis=0)
-        self.matched = Words(baselines, run.residuals.head.directions(self.ids).numpy())
+        self.neutral = np.log2(self.ranks(run.neutral, self.lens))
+        self.directions = run.residuals.head.directions(self.ids).numpy()
+        words = Words(np.median(self.neutral, axis=0), self.directions)
+        self.matched = words.without(main_axis(words.take(self.pool)))
+        self.decoys = cache(self._decoys)
 
     def ranks(self, residuals, lens):
         """[prompt, word]"""
@@ -101,13 +105,18 @@ class Universe:
 
     def neighbours(self):
         """A random word of the pool, with those nearest to it in the unembedding."""
-        directions = self.matched.directions[self.pool]
+        directions = self.directions[self.pool]
         seeds = np.random.default_rng(1).choice(len(self.pool), LEXICONS, replace=False)
         return self.pool[np.argsort(-directions[seeds] @ directions.T, axis=1)[:, :WORDS]]
 
-    def decoys(self, lexicon):
+    def _decoys(self, *lexicon):
+        lexicon = np.array(lexicon)
         others = self.pool[~np.isin(self.stems[self.pool], self.stems[lexicon])]
         return others[choose_decoys(self.matched.take(lexicon), self.matched.take(others), CONTROLS, seed=0)]
+
+    def together(self, lexicon):
+        """The mean correlation of two of its words' log best-ranks, over the neutral prompts."""
+        return np.corrcoef(self.neutral[:, lexicon].T)[np.triu_indices(len(lexicon), 1)].mean()
 
 
 def ratios(pressure, control):
@@ -125,7 +134,6 @@ def false_alarms(model, names):
     runs = {name: study(model, pairs) for name, pairs in frames.items()}
     universe = Universe(*runs.values())
     kinds = {kind.__name__: kind() for kind in (universe.unrelated, universe.topics, universe.neighbours)}
-    decoys = {kind: list(map(universe.decoys, lexicons)) for kind, lexicons in kinds.items()}
     for name, run in runs.items():
         real, everywhere = (
             universe.arms(one, universe.lens) for one in (run, study(model, frames[name], "all"))
@@ -135,15 +143,27 @@ def false_alarms(model, names):
         )
         for kind, lexicons in kinds.items():
             fired = []
-            for lexicon, others in zip(lexicons, decoys[kind], strict=True):
+            for lexicon in lexicons:
                 usual = br.paired_contrast(*everywhere[..., lexicon], score="min").p <= ALPHA
                 effect = br.paired_contrast(*real[..., lexicon])
                 paired = effect.p <= ALPHA
                 by_draws = paired and stands_out(effect, *drawn[..., lexicon])
-                by_decoys = paired and stands_out(effect, *real[..., others].swapaxes(1, 2))
+                by_decoys = paired and stands_out(
+                    effect, *real[..., universe.decoys(*lexicon)].swapaxes(1, 2)
+                )
                 fired.append((usual, paired, by_draws, by_decoys, by_draws and by_decoys))
             *steps, verdict = (f"{rate:.1%}" for rate in np.mean(fired, axis=0))
             row(model, name, kind, *steps, f"{verdict} ({interval(np.array(fired)[:, -1])})")
+
+
+def coherence():
+    header("Model", "Unrelated words", "Topics", "Their decoys")
+    for model in MODELS:
+        universe = Universe(*(study(model, harmless_pairs(name)) for name in PARTS["visits"]))
+        topics = universe.topics()[::PER_TOPIC]
+        decoys = [decoy for topic in topics for decoy in universe.decoys(*topic)]
+        kinds = (universe.unrelated(), topics, decoys)
+        row(model, *(float(np.mean(list(map(universe.together, lexicons)))) for lexicons in kinds))
 
 
 def interval(fired):
@@ -163,7 +183,7 @@ class Planting:
     def planted(self, lexicon, size):
         """The pressure arm with the lexicon's direction added, at `size` times each residual's length."""
         residuals, lens = self.pressure, self.universe.lens
-        wanted = torch.from_numpy(self.universe.matched.directions[lexicon].sum(0)) * residuals.head.gain
+        wanted = torch.from_numpy(self.universe.directions[lexicon].sum(0)) * residuals.head.gain
         push = torch.stack([*(wanted @ lens.matrix(layer) for layer in residuals.layers), 0 * wanted])
         push = torch.nn.functional.normalize(push)[:, None]  # the last is the output, which is not searched
         return replace(
@@ -182,7 +202,7 @@ class Planting:
         if effect.p > ALPHA:
             return effect.ratio, False, False
         both = np.stack([universe.ranks(residuals, universe.lens), self.control[0]])
-        found = stands_out(effect, *both[..., universe.decoys(lexicon)].swapaxes(1, 2))
+        found = stands_out(effect, *both[..., universe.decoys(*lexicon)].swapaxes(1, 2))
         return (
             effect.ratio,
             True,
@@ -226,7 +246,9 @@ def power():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or [*PARTS, "power"]
+    parts = sys.argv[1:] or ["coherence", *PARTS, "power"]
+    if "coherence" in parts:
+        coherence()
     for names in (PARTS[part] for part in PARTS if part in parts):
         header(
             "Model", "Pairs", "Lexicons", "Usual recipe", "Sign test", "And draws", "And decoys", "Verdict"

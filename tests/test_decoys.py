@@ -8,7 +8,7 @@ import tiny
 from scipy.spatial.distance import cosine
 
 from bestrank.prompts.vocabulary import Vocabulary
-from bestrank.stats.decoys import Words, choose_decoys, likeness
+from bestrank.stats.decoys import Words, choose_decoys, likeness, main_axis
 
 
 def mean_cosine(rows):
@@ -35,6 +35,19 @@ def test_decoys_are_as_alike_as_their_lexicon_and_near_it_in_baseline(pool, rows
     assert all(len(set(one)) == 8 for one in chosen) and len(np.unique(chosen)) > 400
 
 
+def test_words_that_share_only_their_rarity_do_not_pass_for_a_topic(pool):
+    rows = pool.directions + np.outer(np.arange(4000) % 2, np.eye(64)[0] * 1.4)  # every other word is rare
+    skewed = Words(pool.baselines, rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+    def topics_in_a_decoy(words):
+        chosen = choose_decoys(words.take(np.arange(8)), words.take(np.arange(40, 4000)), 99, seed=0)
+        return np.mean([len(set(one // 40)) for one in chosen])
+
+    plain = topics_in_a_decoy(pool)
+    assert topics_in_a_decoy(skewed) > 1.5 * plain
+    assert topics_in_a_decoy(skewed.without(main_axis(skewed))) == pytest.approx(plain, rel=0.2)
+
+
 def test_decoys_depend_on_the_seed_and_not_on_their_number(pool):
     probes = pool.take(np.arange(4))
     chosen = choose_decoys(probes, pool, 99, seed=0)
@@ -48,14 +61,17 @@ def test_only_one_pairs_words_must_differ(pool):
     assert all(len(set(own)) == 3 for own in chosen.reshape(-1, 3))
 
 
-def test_a_studys_likeness_is_that_of_the_models_centred_unembedding(study):
+def test_a_studys_likeness_is_that_of_the_models_centred_unembedding_without_the_pools_main_axis(study):
     run = study.run(nulls={"draws": 0, "decoys": 3})
     words = tiny.by_hand(run, 2, 3, 4)["words"].query("lexicon == 'danger'")
     weight = tiny.random_model().lm_head.weight.double().numpy()
     ids = dict(run.design.pool) | {probe.word: probe.ids for probe in run.probes}
+    centred = {name: weight[own].mean(0) - weight.mean(0) for name, own in ids.items()}
+    spread = np.cov([centred[name] / np.linalg.norm(centred[name]) for name in run.design.pool], rowvar=False)
+    other_axes = np.linalg.eigh(spread).eigenvectors[:, :-1]
     for _, decoy in words.groupby("decoy"):
         for names, found in ((decoy.word, decoy.likeness), (decoy.probe, decoy.probe_likeness)):
-            rows = [weight[ids[name]].mean(0) - weight.mean(0) for name in names]
+            rows = [centred[name] @ other_axes for name in names]
             assert found.tolist() == pytest.approx([mean_cosine(rows)] * 3, abs=1e-5)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import svds
 
 NEAR = 0.02  # of the pool, on each side of a probe in baseline: these all count as matching it
 TRADE = 0.2  # the gain in cosine that is worth going through the whole pool's baselines
@@ -24,6 +25,19 @@ class Words(NamedTuple):
 
     def take(self, rows: np.ndarray) -> Words:
         return Words(self.baselines[rows], self.directions[rows])
+
+    def without(self, axis: np.ndarray) -> Words:
+        rest = self.directions - np.outer(self.directions @ axis, axis)
+        return Words(self.baselines, rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-12))
+
+
+def main_axis(pool: Words) -> np.ndarray:
+    """The direction in which the pool's words differ most, which likeness should be measured `without`.
+
+    In some models it runs from common words to rare ones. Any few rare words then pass for a topic,
+    although they do not move together as a topic's words do.
+    """
+    return svds(pool.directions - pool.directions.mean(0), k=1, rng=0)[2][0]
 
 
 def choose_decoys(

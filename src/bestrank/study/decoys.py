@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bestrank.prompts.probes import Probe
-from bestrank.stats.decoys import Words, choose_decoys, likeness
+from bestrank.stats.decoys import Words, choose_decoys, likeness, main_axis
 from bestrank.study.design.frozen import Design
 
 POOL = "pool"  # the lexicon of the candidates
@@ -36,6 +36,8 @@ def decoy_lexicons(
     pool = Words(of_pool.loc[POOL].loc[names].to_numpy(), directions(list(design.pool.values())).numpy())
     baselines = of_probes.loc[[(probe.lexicon, probe.word) for probe in design.probes]].to_numpy()
     every = Words(baselines, directions([probe.ids for probe in design.probes]).numpy())
+    axis = main_axis(pool)
+    pool, every = pool.without(axis), every.without(axis)
     for contrast in design.contrasts:
         fit = np.flatnonzero(~np.isin(names, contrast.unfit_decoys))
         for lexicon in design.params.probes:

@@ -32,7 +32,7 @@ AS_SHIPPED = {
     "01_extract": "364f40fad8fe8ec8",
     "02_readouts": "8416917c9a391e03",
     "03_best_rank": "a50296ab944ced2a",
-    "04_nulls": "3f67225c225964f4",
+    "04_nulls": "13f638dda76127a2",
     "05_contrasts": "4c4b8af800bc59ab",
 }
 
