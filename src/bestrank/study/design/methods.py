@@ -111,7 +111,8 @@ def _controls(design: Design) -> Iterator[str]:
             f"{'It was also' if design.draws else 'The identical search was'} repeated for {nulls.decoys} "
             "decoy lexicons, in which each probe was replaced by an echo-free word, from a pool of "
             f"{len(design.pool):,}, that was near it in median log best-rank on {len(design.neutral)} "
-            "neutral prompts, and that kept the lexicon's mean cosine between centred unembedding rows."
+            "neutral prompts, and that kept the lexicon's mean cosine between centred unembedding rows, "
+            "less the pool's first principal direction."
         )
     if design.has_controls and not design.descriptive:
         as_large = "median d at least as large in size" if design.is_paired else "pass@k at least as high"
